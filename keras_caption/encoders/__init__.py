@@ -1,0 +1,1 @@
+"""Pretrained image backbones by name, each with its own preprocessing."""

@@ -1,0 +1,128 @@
+"""From square RGB pixels to the features that every decoder reads."""
+
+from __future__ import annotations
+
+import hashlib
+import pkgutil
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.encoders.registry import encoder_spec
+from keras_caption.errors import CaptionError
+
+
+class Encoder:
+    """A backbone with its pixel scaling and grid pooling.
+
+    It is no Keras object, so a model that holds one is saved without the backbone. The backbone
+    is loaded on first use: training from cached features and `info` do without it.
+    """
+
+    def __init__(self, name: str, grid_size: int | None = None, fingerprint: str | None = None):
+        self.name = name
+        self.spec = encoder_spec(name)
+        self.grid_size = self.spec.default_grid if grid_size is None else grid_size
+        if not 1 <= self.grid_size <= self.spec.native_grid:
+            raise CaptionError(
+                f"grid_size must be between 1 and {self.spec.native_grid} for {name}, "
+                f"but is {grid_size}."
+            )
+        self.known_fingerprint = fingerprint
+        self._network: keras.Model | None = None
+        self._compiled: dict[bool, Callable[[tf.Tensor], tf.Tensor]] = {}
+
+    @property
+    def image_size(self) -> int:
+        return self.spec.image_size
+
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        """A summary of the whole image, then the grid row by row."""
+        return (1 + self.grid_size**2, self.spec.channels)
+
+    def network(self, pretrained: bool = True) -> keras.Model:
+        if self._network is None:
+            with tf.init_scope():
+                network = self._build(pretrained)
+                if pretrained:
+                    self._check(network)
+            self._network = network
+        return self._network
+
+    def fingerprint(self) -> str:
+        """Identifies the backbone's present weights."""
+        return _fingerprint(self.network())
+
+    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+        """`[images, size, size, 3]` in 0..255 to float32 `[images, *feature_shape]`."""
+        spec = self.spec
+        pixels = tf.cast(pixels, tf.float32)
+        if spec.bgr:
+            pixels = tf.reverse(pixels, [-1])
+        scaled = (pixels - spec.mean) / spec.std
+        network = self.network()
+        inputs = tf.nest.pack_sequence_as(network.input, [scaled])
+        # Never in training mode, so batch statistics stay frozen during fine-tuning.
+        output = tf.cast(network(inputs, training=False), tf.float32)
+        if output.shape.rank == 4:
+            grid = tf.reshape(output, [-1, spec.native_grid**2, spec.channels])
+            summary = tf.reduce_mean(grid, axis=1, keepdims=True)
+        else:
+            summary, grid = output[:, :1], output[:, 1:]
+        if self.grid_size != spec.native_grid:
+            pooling = _area_pooling(spec.native_grid, self.grid_size)
+            grid = tf.matmul(pooling[None], grid)
+        return tf.concat([summary, grid], axis=1)
+
+    def encode(self, pixels: np.ndarray, xla: bool = False) -> np.ndarray:
+        """Features of a batch. XLA repays its compile time after some hundred images."""
+        if xla not in self._compiled:
+            self.network()
+            spec = tf.TensorSpec([None, self.image_size, self.image_size, 3], tf.uint8)
+            self._compiled[xla] = tf.function(
+                self.__call__, input_signature=[spec], jit_compile=xla, autograph=False
+            )
+        return self._compiled[xla](pixels).numpy()
+
+    def _build(self, pretrained: bool) -> keras.Model:
+        # Cached features must not depend on the precision that the decoder trains in.
+        policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("float32")
+        try:
+            network = pkgutil.resolve_name(self.spec.builder)(self.spec, pretrained)
+        finally:
+            keras.config.set_dtype_policy(policy)
+        network.trainable = False
+        return network
+
+    def _check(self, network: keras.Model) -> None:
+        found = _fingerprint(network)
+        if self.known_fingerprint not in (None, found):
+            raise CaptionError(
+                f"The weights of {self.spec.source} on this machine ({found}) are not those the "
+                f"model was trained with ({self.known_fingerprint}). Delete the cached download "
+                "and try again, or use a copy of the model saved with include_encoder=True."
+            )
+        self.known_fingerprint = found
+
+
+def _fingerprint(network: keras.Model) -> str:
+    """Exact integer sums of the kernels' bits: no library's order or layout changes them."""
+    sums = sorted(
+        int(variable.numpy().view(np.uint32).sum(dtype=np.uint64))
+        for variable in network.weights
+        if variable.name == "kernel"
+    )
+    return hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
+
+
+def _area_pooling(source: int, target: int) -> np.ndarray:
+    """`[target², source²]`: each cell averages the cells it covers, weighted by area."""
+    edges = np.linspace(0, source, target + 1)
+    cells = np.arange(source)
+    overlap = np.minimum(edges[1:, None], cells + 1) - np.maximum(edges[:-1, None], cells)
+    weights = overlap.clip(min=0) * target / source
+    return np.kron(weights, weights).astype(np.float32)

@@ -1,0 +1,74 @@
+"""What is known about each encoder without loading it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from keras_caption.errors import CaptionError
+
+DEFAULT_ENCODER = "dinov2-small"
+
+Channels = tuple[float, float, float]
+
+_IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_STD = (58.395, 57.12, 57.375)
+_HALF = (127.5, 127.5, 127.5)
+_ONE = (1.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """One backbone. `mean` and `std` are on the 0..255 scale, in the network's channel order."""
+
+    builder: str  # "module:function", imported on first use
+    source: str
+    download_mib: int
+    image_size: int
+    native_grid: int
+    default_grid: int
+    channels: int
+    mean: Channels
+    std: Channels
+    bgr: bool = False
+
+
+_BACKBONES = "keras_caption.encoders.backbones"
+
+# fmt: off
+ENCODERS: dict[str, EncoderSpec] = {
+    "resnet18": EncoderSpec(
+        f"{_BACKBONES}:resnet18", "timm/resnet18.a1_in1k", download_mib=45,
+        image_size=224, native_grid=7, default_grid=7, channels=512,
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+    "resnet50": EncoderSpec(
+        f"{_BACKBONES}:resnet50", "timm/resnet50.a1_in1k", download_mib=98,
+        image_size=224, native_grid=7, default_grid=7, channels=2048,
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+    "dinov2-small": EncoderSpec(
+        f"{_BACKBONES}:dinov2_small", "facebook/dinov2-small", download_mib=84,
+        image_size=224, native_grid=16, default_grid=7, channels=384,
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+    "siglip-base": EncoderSpec(
+        "keras_caption.encoders.siglip:siglip_base", "google/siglip-base-patch16-224",
+        download_mib=775, image_size=224, native_grid=14, default_grid=7, channels=768,
+        mean=_HALF, std=_HALF),
+    "vgg19": EncoderSpec(
+        f"{_BACKBONES}:vgg19", "keras.applications.VGG19", download_mib=77,
+        image_size=224, native_grid=14, default_grid=14, channels=512,
+        mean=(103.939, 116.779, 123.68), std=_ONE, bgr=True),
+    "inception-v3": EncoderSpec(
+        f"{_BACKBONES}:inception_v3", "keras.applications.InceptionV3", download_mib=84,
+        image_size=299, native_grid=8, default_grid=8, channels=2048,
+        mean=_HALF, std=_HALF),
+    "mobilenet-v3": EncoderSpec(
+        f"{_BACKBONES}:mobilenet_v3", "keras.applications.MobileNetV3Large", download_mib=13,
+        image_size=224, native_grid=7, default_grid=7, channels=960,
+        mean=_HALF, std=_HALF),
+}
+# fmt: on
+
+
+def encoder_spec(name: str) -> EncoderSpec:
+    if name not in ENCODERS:
+        raise CaptionError(f"Unknown encoder {name!r}. Choose one of: {', '.join(ENCODERS)}.")
+    return ENCODERS[name]
