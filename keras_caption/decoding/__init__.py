@@ -1,0 +1,1 @@
+"""Search and sampling. They see a model only as a step function."""

@@ -1,0 +1,1 @@
+"""Metrics, attention pictures and the HTML report."""

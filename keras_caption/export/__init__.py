@@ -1,0 +1,1 @@
+"""SavedModel, TFLite, the edge runtime and the serving client."""

@@ -1,0 +1,1 @@
+"""Attention, LSTM cells and the tied output."""

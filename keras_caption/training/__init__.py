@@ -1,0 +1,1 @@
+"""Losses, schedules, callbacks, strategies and new words."""
