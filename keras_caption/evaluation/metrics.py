@@ -1,0 +1,37 @@
+"""The standard caption metrics, on coco-caption's scale (0.19, not 19)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from keras_caption.evaluation.bleu import ORDERS, bleu, bleu_counts
+from keras_caption.evaluation.cider import cider_scores
+from keras_caption.evaluation.meteor import meteor_score
+from keras_caption.evaluation.rouge import rouge_l
+from keras_caption.evaluation.tokenizer import tokenize_aligned
+
+
+def score_captions(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], *, meteor: bool = True
+) -> dict[str, float | None]:
+    """Scores one raw caption per image against that image's raw references.
+
+    The keys are `bleu_1`..`bleu_4`, the same with `_no_penalty` (no brevity penalty), `meteor`,
+    `rouge_l` and `cider`. `meteor` is None unless asked for and Java and pycocoevalcap are present.
+    """
+    tokens, groups = tokenize_aligned(candidates, references)
+    totals = bleu_counts(tokens, groups).sum(axis=0)
+    scores: dict[str, float | None] = {}
+    for suffix, penalty in (("", True), ("_no_penalty", False)):
+        for n, value in zip(ORDERS, bleu(totals, penalty=penalty), strict=True):
+            scores[f"bleu_{n}{suffix}"] = value
+    scores["meteor"] = meteor_score(tokens, groups) if meteor else None
+    scores["rouge_l"] = fmean(map(rouge_l, tokens, groups))
+    scores["cider"] = fmean(cider_scores(tokens, groups))
+    return scores
+
+
+def image_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    """Each image's CIDEr-D; their mean is `cider`."""
+    return cider_scores(*tokenize_aligned(candidates, references))
