@@ -1,0 +1,1 @@
+"""Readers for the forms in which people keep captions."""
