@@ -23,10 +23,6 @@ _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLIT_ALIASES)}){_FILLER}")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 
-class NotAnnotations(CaptionError):
-    """A file in none of the known forms, which a search through a folder passes over."""
-
-
 @dataclass(slots=True)
 class Item:
     """An image as the annotations name it, which may or may not exist."""

@@ -7,7 +7,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from keras_caption.data.readers.annotations import Annotations, NotAnnotations
+from keras_caption.data.readers.annotations import Annotations
+from keras_caption.data.readers.text import NotAnnotations
 from keras_caption.errors import CaptionError
 
 

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from keras_caption.data.images import is_image_name, visible_files
 from keras_caption.data.manifest import MANIFEST_FILE, Skipped, is_prepared, is_shard_name
-from keras_caption.data.readers.annotations import Annotations, NotAnnotations
+from keras_caption.data.readers.annotations import Annotations
 from keras_caption.data.readers.example import Options
-from keras_caption.data.readers.forms import read_annotations
+from keras_caption.data.readers.forms import SPREADSHEET_SUFFIXES, read_annotations
 from keras_caption.data.readers.split_lists import read_split_list
-from keras_caption.data.readers.text import read_text
+from keras_caption.data.readers.text import NotAnnotations, read_text
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
 
 _ANNOTATION_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
-_SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 # What else the official Flickr8k and COCO downloads hold, some of it very large.
 _NOT_CAPTIONS = re.compile(
     r"readme|licen[cs]e|.*\.lemma\.|expertannotations|crowdflowerannotations"
@@ -67,7 +66,7 @@ def _may_hold_captions(path: Path) -> bool:
     if is_shard_name(path.name) or (path.name == MANIFEST_FILE and is_prepared(path.parent)):
         return False
     is_lock_file = path.name.startswith("~$")
-    return path.suffix.lower() in _ANNOTATION_SUFFIXES + _SPREADSHEET_SUFFIXES and not is_lock_file
+    return path.suffix.lower() in _ANNOTATION_SUFFIXES + SPREADSHEET_SUFFIXES and not is_lock_file
 
 
 def _companions(images: list[str], files: list[Path]) -> tuple[dict[str, Path], list[Path]]:

@@ -2,17 +2,53 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+import logging
+import re
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from keras_caption.errors import CaptionError
 
-MAX_ANNOTATION_BYTES = 1000 * 10**6
+logger = logging.getLogger(__name__)
+
+MAX_ANNOTATION_BYTES = 500 * 10**6
+
+# What editors and spreadsheets write. Rarer candidates only win short files by accident.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp932", "cp949", "gb18030", "big5"),
+)
+_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+
+
+class NotAnnotations(CaptionError):
+    """A file in none of the known forms, which a search through a folder passes over."""
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    return path.read_text(encoding or "utf-8-sig")
+    """A file's text with `\\n` line ends and no byte-order mark."""
+    data = _read_bytes(path)
+    used = (
+        encoding
+        or (chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"])
+    )
+    if not used:
+        raise NotAnnotations(f"{path} does not look like text. {_NAME_THE_ENCODING}")
+    try:
+        text = data.decode(used)
+    except LookupError:
+        raise CaptionError(f"--encoding {used} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise CaptionError(f"{path}, line {line}: not {used} text. {_NAME_THE_ENCODING}") from None
+    if not encoding and not codecs.lookup(used).name.startswith(("utf", "ascii")):
+        _report_guess(path, used, text)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -27,3 +63,23 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         raise CaptionError(
             f"{path} has JSON that is too deep or too long to be captions."
         ) from None
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size <= MAX_ANNOTATION_BYTES:
+            return path.read_bytes()
+    except OSError as error:
+        raise CaptionError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    raise CaptionError(
+        f"{path} has more than {MAX_ANNOTATION_BYTES // 10**6} MB, the limit for an annotation "
+        "file. Divide it into several files in one folder."
+    )
+
+
+def _report_guess(path: Path, encoding: str, text: str) -> None:
+    start = match.start() if (match := re.search(r"[^\x00-\x7f]", text)) else 0
+    logger.warning(
+        "%s is not Unicode and was read as %s. If %r looks wrong, name the right --encoding.",
+        *(path, encoding, text[max(0, start - 15) : start + 25]),
+    )
