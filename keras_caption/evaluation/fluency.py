@@ -15,7 +15,7 @@ _NEVER_LAST = frozenset(
 _FUNCTION_WORDS = _NEVER_LAST | frozenset(
     "in on by up down out off over under near next behind through his her it that has 's".split()  # noqa: SIM905
 )
-_COMMON_USES = 50
+_COMMON_USES = 200
 _RARELY_LAST = 0.005
 
 

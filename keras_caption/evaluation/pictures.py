@@ -23,7 +23,7 @@ _GAP = 12
 _LABEL_SIZE, _LABEL_HEIGHT = 20, 34
 _TITLE_SIZE, _TITLE_HEIGHT = 26, 40
 _INK = (28, 32, 40)
-_SHADE, _GLOW = (10, 14, 30), (255, 214, 90)
+_SHADE, _GLOW = (10, 14, 30), (255, 226, 130)
 
 
 @dataclass(eq=False)
@@ -86,7 +86,8 @@ def _spot(grid: np.ndarray, size: tuple[int, int]) -> Image.Image:
 def _lit(photo: Image.Image, mask: Image.Image) -> Image.Image:
     # The glow keeps attention visible on dark subjects, where undimming alone shows nothing.
     lit = Image.blend(photo, Image.new("RGB", photo.size, _GLOW), 0.35)
-    shaded = Image.blend(photo, Image.new("RGB", photo.size, _SHADE), 0.7)
+    grey = photo.convert("L").convert("RGB")
+    shaded = Image.blend(grey, Image.new("RGB", photo.size, _SHADE), 0.6)
     return Image.composite(lit, shaded, mask)
 
 

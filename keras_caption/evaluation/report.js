@@ -2,7 +2,7 @@
 
 const PAGE_SIZE = 60;
 const SHADE = [10, 14, 30, 180];
-const GLOW = [255, 214, 90, 110];
+const GLOW = [255, 226, 130, 100];
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}ー]/gu;
 
 const byId = (id) => document.getElementById(id);
