@@ -1,7 +1,9 @@
 """From any Pillow image to the pixels that an encoder sees.
 
-Device scripts carry a copy of this file, so it imports only numpy and Pillow.
+Device scripts carry a copy of this file, so it depends only on numpy and Pillow.
 """
+
+import struct
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -21,8 +23,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     """The picture as a viewer shows it: turned by its EXIF tag, 8-bit RGB, on white."""
     # Loading comes first, as it already turns a TIFF and drops its tag.
     image.load()
-    # ImageOps.exif_transpose also rewrites the other tags, and fails on malformed ones.
-    turn = _TURN_FOR_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _TURN_FOR_ORIENTATION.get(_orientation(image))
     rgb = _rgb_on_white(_eight_bit(image))
     if turn is not None:
         rgb = rgb.transpose(turn)
@@ -33,6 +34,14 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 def square_pixels(image: Image.Image, size: int) -> np.ndarray:
     """Squashes an upright RGB image to uint8 `[size, size, 3]`."""
     return np.array(image.resize((size, size), Image.Resampling.BICUBIC), dtype=np.uint8)
+
+
+def _orientation(image: Image.Image) -> int:
+    """Unlike `ImageOps.exif_transpose`, survives malformed EXIF data, as viewers do."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -87,7 +88,12 @@ def resolve_data(
 
 
 def _prepare(source: Path, out: Path, options: Options, wait: bool) -> Manifest:
-    examples, skipped = read_source(source, options)
+    try:
+        examples, skipped = read_source(source, options)
+    except OSError as error:
+        raise CaptionError(
+            f"Cannot read {error.filename or source}: {error.strerror}. Check the path."
+        ) from None
     _require_images(len(examples), source, skipped)
     try:
         if (out / MANIFEST_FILE).exists() and not is_prepared(out):
@@ -143,7 +149,7 @@ def _remove_old_shards(out: Path, written: dict[str, list[Written]]) -> None:
             path.unlink()
 
 
-def _require_images(found: int, source: Path, skipped: list[Skipped] | tuple[Skipped, ...]) -> None:
+def _require_images(found: int, source: Path, skipped: Sequence[Skipped]) -> None:
     if not found:
         raise CaptionError(
             f"{source} gives no usable image with a caption. If the photos are in another folder, "
@@ -151,7 +157,7 @@ def _require_images(found: int, source: Path, skipped: list[Skipped] | tuple[Ski
         )
 
 
-def _first_few(skipped: list[Skipped] | tuple[Skipped, ...]) -> str:
+def _first_few(skipped: Sequence[Skipped]) -> str:
     return "".join(f"\n  {item.source}: {item.reason}" for item in skipped[:_SKIPPED_SHOWN])
 
 

@@ -17,6 +17,8 @@ MAX_SHARD_IMAGES = 256
 MAX_SHARD_BYTES = 128 * 2**20
 MAX_PHOTO_BYTES = 1000 * 10**6
 
+_UNREADABLE = "The file cannot be read"
+
 
 @dataclass(frozen=True)
 class Written:
@@ -60,7 +62,7 @@ def read_checked(example: Example) -> bytes | Skipped:
     except PhotoError as error:
         return Skipped(example.name, f"The file {error.problem}")
     except OSError as error:
-        return Skipped(example.name, f"The file cannot be read ({error.strerror}).")
+        return Skipped(example.name, f"{_UNREADABLE} ({error.strerror}).")
     return image
 
 
@@ -73,7 +75,9 @@ def _finished(folder: Path, stem: str) -> Written | None:
         stored = json.loads((folder / f"{stem}.entries.json").read_bytes())
         shard = Shard(**stored["shard"])
         whole = not shard.images or (folder / shard.file).stat().st_size == shard.size
-        if whole and digest(stored["entries"]) == stored["entries_digest"]:
+        # A network drive's read error may be gone by now.
+        retry = any(item["reason"].startswith(_UNREADABLE) for item in stored["skipped"])
+        if whole and not retry and digest(stored["entries"]) == stored["entries_digest"]:
             return _outcome(stored)
     except (OSError, ValueError, KeyError, TypeError):
         pass

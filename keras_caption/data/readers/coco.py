@@ -36,7 +36,7 @@ def index_coco(document: Any, path: Path) -> tuple[dict[Any, dict], dict[Any, li
     with contextlib.redirect_stdout(io.StringIO()):
         coco.createIndex()
     return coco.imgs, {
-        image_id: [annotation["caption"] or "" for annotation in group]
+        image_id: [annotation.get("caption") or "" for annotation in group]
         for image_id, group in coco.imgToAnns.items()
     }
 
@@ -58,7 +58,7 @@ def _checked_annotations(document: Any, path: Path) -> list[dict]:
         if not (
             isinstance(annotation, dict)
             and is_image_id(annotation.get("image_id"))
-            and isinstance(annotation.get("caption", 0), str | None)
+            and isinstance(annotation.get("caption"), str | None)
         ):
             raise CaptionError(
                 f'{path}: annotation {number} needs an "image_id" and a "caption" that is text; '

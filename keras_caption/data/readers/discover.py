@@ -115,4 +115,7 @@ def _read_text_folder(folder: Path, files: list[Path], options: Options) -> Anno
 
 
 def _add_text_file(into: Annotations, name: str, path: Path, options: Options) -> None:
-    into.add(path.name, name, read_text(path, options.encoding).split("\n"))
+    try:
+        into.add(path.name, name, read_text(path, options.encoding).split("\n"))
+    except NotAnnotations:
+        into.skipped.append(Skipped(name, f"{path.name} is not text. Save it as UTF-8."))

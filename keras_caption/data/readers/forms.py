@@ -9,7 +9,7 @@ from keras_caption.data.images import is_image_name
 from keras_caption.data.readers.annotations import Annotations
 from keras_caption.data.readers.example import Options
 from keras_caption.data.readers.json_forms import read_json, read_json_lines
-from keras_caption.data.readers.table import find_layout, read_table
+from keras_caption.data.readers.table import Layout, find_layout, read_table
 from keras_caption.data.readers.text import NotAnnotations, parse_json, read_text
 from keras_caption.data.readers.tokens import has_numbered_lines, has_unnumbered_lines, read_tokens
 
@@ -20,7 +20,8 @@ _JSON_LINES = re.compile(r"\s*\{.*\}\s*\n\s*\{")
 
 
 def read_annotations(path: Path, options: Options) -> Annotations:
-    if path.suffix.lower() in SPREADSHEET_SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEET_SUFFIXES:
         raise NotAnnotations(f"{path} is not a text table. Save or export it as CSV.")
     if is_image_name(path.name):
         raise NotAnnotations(f"{path} is a photo. Give a folder or the file with the captions.")
@@ -28,9 +29,9 @@ def read_annotations(path: Path, options: Options) -> Annotations:
     text = read_text(path, options.encoding)
     if not text.strip():
         raise NotAnnotations(f"{path} is empty. Add a row for each caption.")
-    if _JSON_LINES.match(text):
+    if (suffix == ".jsonl" and not text.lstrip().startswith("[")) or _JSON_LINES.match(text):
         read_json_lines(text, annotations, options)
-    elif _JSON.match(text):
+    elif suffix == ".json" or _JSON.match(text):
         read_json(parse_json(text, path), annotations, options)
     else:
         _read_lines(text, annotations, options)
@@ -40,7 +41,7 @@ def read_annotations(path: Path, options: Options) -> Annotations:
 def _read_lines(text: str, into: Annotations, options: Options) -> None:
     lines = text.split("\n")
     layout = find_layout(text, options)
-    if has_numbered_lines(lines) and not (layout and layout.header):
+    if has_numbered_lines(lines) and not (layout and _is_more_than_tokens(layout)):
         read_tokens(lines, into)
     elif layout:
         read_table(text, layout, into, options)
@@ -52,3 +53,9 @@ def _read_lines(text: str, into: Annotations, options: Options) -> None:
             f"{into.path} has no image and caption columns; it begins {first!r:.80}. Give it the "
             "header `image,caption`, or name its own with --image-column and --caption-column."
         )
+
+
+def _is_more_than_tokens(layout: Layout) -> bool:
+    """Whether a file with names such as `a.jpg#0` has a header or a third column."""
+    has_third_column = all(any(map(str.strip, row[2:])) for row in layout.sample)
+    return bool(layout.header) or (layout.separator == "\t" and has_third_column)

@@ -19,6 +19,8 @@ def read_json(document: Any, into: Annotations, options: Options) -> None:
     if isinstance(document, list):
         records = [(f"record {number}", record) for number, record in enumerate(document, 1)]
         _read_records(records, into, options)
+    elif not isinstance(document, dict):
+        raise NotAnnotations(f"{into.path} holds a single JSON value, not images and captions.")
     elif _is_karpathy(document):
         _read_karpathy(document["images"], into)
     elif "annotations" in document:
@@ -26,8 +28,13 @@ def read_json(document: Any, into: Annotations, options: Options) -> None:
     elif any(map(names_an_image, document)):
         for name, captions in document.items():
             into.add(f"key {name!r}", name, _texts(captions))
-    else:
+    elif any(isinstance(value, str) and names_an_image(value) for value in document.values()):
         _read_records([("record 1", document)], into, options)
+    else:
+        raise NotAnnotations(
+            f"{into.path} is neither COCO nor Karpathy JSON, nor a list of objects with an image "
+            f"and a caption. Its keys are {list(document)!r:.120}."
+        )
 
 
 def read_json_lines(text: str, into: Annotations, options: Options) -> None:

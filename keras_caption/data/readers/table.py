@@ -62,6 +62,7 @@ def read_table(text: str, layout: Layout, into: Annotations, options: Options) -
     spills = bool(width) and len(layout.header) == width
     sample = [row[:width] for row in layout.sample] if spills else layout.sample
     columns = choose_columns(layout.header, sample, options, into.path)
+    _list_rows_above(text, layout, into)
     for line, row in _data_rows(text, layout, into.path):
         if _trimmed(row) == _trimmed(layout.header):
             continue
@@ -115,6 +116,13 @@ def _rows(
     except csv.Error as error:
         if strict:
             raise _Misquoted(line, str(error)) from None
+
+
+def _list_rows_above(text: str, layout: Layout, into: Annotations) -> None:
+    """A first row that lost its separator must not pass for a title."""
+    for number, line in enumerate(itertools.islice(io.StringIO(text), layout.first_line - 1), 1):
+        if any(map(names_an_image, line.split()[:1])):
+            into.skip(f"line {number}", f"Expected {layout.separator!r} after the image's name.")
 
 
 def _data_rows(text: str, layout: Layout, path: Path) -> list[tuple[int, list[str]]]:

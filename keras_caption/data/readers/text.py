@@ -53,7 +53,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_number)
     except json.JSONDecodeError as error:
         raise CaptionError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: this is not "
@@ -63,6 +63,12 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         raise CaptionError(
             f"{path} has JSON that is too deep or too long to be captions."
         ) from None
+
+
+def _number(text: str) -> int | float:
+    # pandas writes the id 42 as 42.0.
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _read_bytes(path: Path) -> bytes:
