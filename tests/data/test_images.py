@@ -1,0 +1,87 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import Image
+
+from keras_caption.data.images import find_images, load_pixels, open_photo
+from keras_caption.errors import CaptionError
+from tests.data.sources import photo_bytes, write_files
+
+
+def png_claiming(width, height):
+    """A small PNG whose header states another size."""
+    png = photo_bytes(format="PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + png[24:29]
+    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+
+def test_every_kind_of_photo_gives_the_same_pixels(tmp_path):
+    data = photo_bytes(format="PNG")
+    path = tmp_path / "really a PNG.JPG"
+    path.write_bytes(data)
+    image = Image.open(io.BytesIO(data))
+    expected = np.asarray(image.resize((8, 8), Image.Resampling.BICUBIC))
+    for photo in (path, str(path), data, image, np.asarray(image)):
+        np.testing.assert_array_equal(load_pixels(photo, 8), expected)
+
+
+def test_heic_is_turned_once(tmp_path):
+    pillow_heif.register_heif_opener()
+    image = Image.new("RGB", (64, 32), "blue")
+    image.paste("red", (0, 0, 32, 32))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.save(tmp_path / "a.heic", exif=exif.tobytes())
+    photo = open_photo(tmp_path / "a.heic")
+    assert photo.size == (32, 64)
+    np.testing.assert_allclose(photo.getpixel((16, 8)), (255, 0, 0), atol=12)
+
+
+def test_48_megapixels_are_read():
+    file = io.BytesIO()
+    Image.new("L", (8000, 6000), 77).save(file, "JPEG")
+    np.testing.assert_allclose(load_pixels(file.getvalue(), 4), 77, atol=1)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"])
+def test_a_cut_off_file_is_named(tmp_path, format):
+    pillow_heif.register_heif_opener()
+    data = photo_bytes(format=format, size=(64, 64))
+    assert open_photo(data).size == (64, 64)
+    (tmp_path / "cut.jpg").write_bytes(data[: len(data) * 2 // 3])
+    with pytest.raises(CaptionError, match=r"cut\.jpg is .*damaged"):
+        open_photo(tmp_path / "cut.jpg")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("side", [12_500, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(CaptionError, match="more than 150 megapixels"):
+        open_photo(png_claiming(side, side))
+
+
+@pytest.mark.parametrize(
+    ("photo", "message"),
+    [
+        ("absent.jpg", "absent.jpg does not exist"),
+        (".", "cannot be read"),
+        (b"", "not an image"),
+        (np.zeros((4, 4, 3), np.float32), "uint8.*float32"),
+        (np.zeros((2, 4, 4, 3), np.uint8), r"\[2, 4, 4, 3\]"),
+        (None, "got NoneType"),
+    ],
+)
+def test_what_is_no_photo_is_explained(photo, message):
+    with pytest.raises(CaptionError, match=message):
+        open_photo(photo)
+
+
+def test_finds_visible_images_once(tmp_path):
+    wanted = ["a.JPG", "b.heic", "deep/er/c.Tiff"]
+    write_files(tmp_path, *wanted, "._a.JPG", ".cache/d.jpg", "__MACOSX/e.jpg", "notes.txt")
+    (tmp_path / "deep/loop").symlink_to(tmp_path)
+    assert find_images(tmp_path) == [tmp_path / name for name in wanted]
