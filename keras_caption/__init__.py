@@ -1,1 +1,71 @@
+"""Small image captioners of your own. TensorFlow loads when a name that needs it is first used."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keras_caption.data.prepared import prepare
+    from keras_caption.data.vocabulary import Vocabulary
+    from keras_caption.errors import CaptionError
+    from keras_caption.evaluation.evaluate import evaluate
+    from keras_caption.export.client import ServingClient
+    from keras_caption.models.bidirectional import BidirectionalLSTM
+    from keras_caption.models.captioner import Captioner
+    from keras_caption.models.loading import load
+    from keras_caption.models.multimodal_rnn import MultimodalRNN
+    from keras_caption.models.show_and_tell import ShowAndTell
+    from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
+    from keras_caption.models.transformer import TransformerCaptioner
+    from keras_caption.training.caption_scores import CaptionScores
+    from keras_caption.training.checkpoint import Checkpoint
+    from keras_caption.training.schedules import ScheduledSampling
+
 __version__ = "0.1.0"
+
+_MODULES = {
+    "BidirectionalLSTM": "models",
+    "CaptionError": "errors",
+    "CaptionScores": "training.caption_scores",
+    "Captioner": "models",
+    "Checkpoint": "training.checkpoint",
+    "MultimodalRNN": "models",
+    "ScheduledSampling": "training.schedules",
+    "ServingClient": "export.client",
+    "ShowAndTell": "models",
+    "ShowAttendAndTell": "models",
+    "TransformerCaptioner": "models",
+    "Vocabulary": "data.vocabulary",
+    "evaluate": "evaluation.evaluate",
+    "load": "models.loading",
+    "prepare": "data.prepared",
+}
+
+__all__ = [
+    "BidirectionalLSTM",
+    "CaptionError",
+    "CaptionScores",
+    "Captioner",
+    "Checkpoint",
+    "MultimodalRNN",
+    "ScheduledSampling",
+    "ServingClient",
+    "ShowAndTell",
+    "ShowAttendAndTell",
+    "TransformerCaptioner",
+    "Vocabulary",
+    "evaluate",
+    "load",
+    "prepare",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import keras
 import numpy as np
@@ -31,6 +33,7 @@ class Encoder:
                 f"but is {grid_size}."
             )
         self.known_fingerprint = fingerprint
+        self.trainable = False
         self._network: keras.Model | None = None
         self._compiled: dict[bool, Callable[[tf.Tensor], tf.Tensor]] = {}
 
@@ -43,17 +46,40 @@ class Encoder:
         """A summary of the whole image, then the grid row by row."""
         return (1 + self.grid_size**2, self.spec.channels)
 
-    def network(self, pretrained: bool = True) -> keras.Model:
+    def network(self) -> keras.Model:
         if self._network is None:
-            with tf.init_scope():
-                network = self._build(pretrained)
-                if pretrained:
-                    self._check(network)
-            self._network = network
+            network, found = _pretrained(self.name)
+            if self.known_fingerprint not in (None, found):
+                raise CaptionError(
+                    f"The weights of {self.spec.source} on this machine ({found}) are not those "
+                    f"the model was trained with ({self.known_fingerprint}). Delete the cached "
+                    "download and try again, or use a copy of the model that was saved with "
+                    "include_encoder=True."
+                )
+            self._network, self.known_fingerprint = network, found
         return self._network
+
+    def own_network(self, weights: list[np.ndarray] | None = None) -> keras.Model:
+        """Switches to a backbone that no other model shares, to be loaded into or trained."""
+        self._network = _build(self.name, pretrained=False)
+        if weights is not None:
+            self._network.set_weights(weights)
+        self._compiled.clear()
+        return self._network
+
+    def set_trainable(self, trainable: bool) -> None:
+        """Only for a backbone from `own_network`."""
+        network = self.network()
+        self.trainable = network.trainable = trainable
+        for variable in network.trainable_weights:
+            # KerasHub does not save DINOv2's resized position table, but resizes it on loading.
+            if variable.name in ("interpolated_position_embeddings", "position_embeddings"):
+                variable.trainable = False
 
     def fingerprint(self) -> str:
         """Identifies the backbone's present weights."""
+        if self._network is None and self.known_fingerprint:
+            return self.known_fingerprint
         return _fingerprint(self.network())
 
     def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -87,26 +113,30 @@ class Encoder:
             )
         return self._compiled[xla](pixels).numpy()
 
-    def _build(self, pretrained: bool) -> keras.Model:
-        # Cached features must not depend on the precision that the decoder trains in.
-        policy = keras.config.dtype_policy()
-        keras.config.set_dtype_policy("float32")
-        try:
-            network = pkgutil.resolve_name(self.spec.builder)(self.spec, pretrained)
-        finally:
-            keras.config.set_dtype_policy(policy)
-        network.trainable = False
-        return network
 
-    def _check(self, network: keras.Model) -> None:
-        found = _fingerprint(network)
-        if self.known_fingerprint not in (None, found):
-            raise CaptionError(
-                f"The weights of {self.spec.source} on this machine ({found}) are not those the "
-                f"model was trained with ({self.known_fingerprint}). Delete the cached download "
-                "and try again, or use a copy of the model saved with include_encoder=True."
-            )
-        self.known_fingerprint = found
+@contextmanager
+def float32_policy() -> Iterator[None]:
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+@functools.lru_cache(maxsize=2)
+def _pretrained(name: str) -> tuple[keras.Model, str]:
+    network = _build(name, pretrained=True)
+    return network, _fingerprint(network)
+
+
+def _build(name: str, pretrained: bool) -> keras.Model:
+    spec = encoder_spec(name)
+    # Cached features must not depend on the precision that the decoder trains in.
+    with tf.init_scope(), float32_policy():
+        network = pkgutil.resolve_name(spec.builder)(spec, pretrained)
+    network.trainable = False
+    return network
 
 
 def _fingerprint(network: keras.Model) -> str:

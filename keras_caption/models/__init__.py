@@ -1,0 +1,17 @@
+"""The captioners. Importing this lets `keras.saving.load_model` open their files."""
+
+from keras_caption.models.bidirectional import BidirectionalLSTM
+from keras_caption.models.captioner import Captioner
+from keras_caption.models.multimodal_rnn import MultimodalRNN
+from keras_caption.models.show_and_tell import ShowAndTell
+from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
+from keras_caption.models.transformer import TransformerCaptioner
+
+__all__ = [
+    "BidirectionalLSTM",
+    "Captioner",
+    "MultimodalRNN",
+    "ShowAndTell",
+    "ShowAttendAndTell",
+    "TransformerCaptioner",
+]

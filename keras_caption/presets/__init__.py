@@ -1,0 +1,27 @@
+"""Trained decoders that ship with the package, each with its model card. Loads no TensorFlow."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from keras_caption.errors import CaptionError
+from keras_caption.files import PathLike
+
+LIGHT_PRESET = "flickr8k-small"
+DEFAULT_PRESET = "flickr8k-small"
+PRESETS = ("flickr8k-small",)
+
+
+def model_path(model: PathLike | None) -> Path:
+    """The file of a preset's name, a `.keras` path, or the folder of a training run."""
+    model = DEFAULT_PRESET if model is None else model
+    if model in PRESETS:
+        return Path(__file__).with_name(f"{model}.keras")
+    path = Path(model)
+    if path.is_dir():
+        path /= "model.keras"
+    if not path.is_file():
+        raise CaptionError(
+            f"There is no model at {path}. Give a .keras file or a preset: {', '.join(PRESETS)}."
+        )
+    return path

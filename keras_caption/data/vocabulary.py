@@ -1,0 +1,142 @@
+"""The words that a model can read and write."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.data import tokenizer as text
+from keras_caption.errors import CaptionError
+from keras_caption.tokens import MAX_CAPTION_TOKENS, SPECIAL_TOKENS, UNKNOWN
+
+TOKENIZERS = ("word", "wordpiece")
+DEFAULT_MAX_WORDS = 10_000
+
+
+class Vocabulary:
+    """Tokens by id, the special ones first.
+
+    Args:
+        words: The words or word pieces, without the special tokens.
+        tokenizer: `"word"` or `"wordpiece"`.
+        max_length: The longest caption that a search writes by default, in tokens.
+    """
+
+    def __init__(self, words: Iterable[str], tokenizer: str = "word", max_length: int = 20):
+        if tokenizer not in TOKENIZERS:
+            raise CaptionError(f"tokenizer must be one of {TOKENIZERS}, but is {tokenizer!r}.")
+        self.tokens = tuple(dict.fromkeys([*SPECIAL_TOKENS, *words]))
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        if not self.words:
+            raise CaptionError("The vocabulary has no words. Add captions or lower min_count.")
+
+    @classmethod
+    def from_captions(
+        cls,
+        captions: Sequence[str],
+        *,
+        min_count: int | None = None,
+        max_words: int = DEFAULT_MAX_WORDS,
+        tokenizer: str = "word",
+    ) -> Vocabulary:
+        """The most frequent words. `min_count` is 1, 2 or 5 by default, by the data's size."""
+        if min_count is None:
+            min_count = 1 if len(captions) < 2_000 else 2 if len(captions) < 20_000 else 5
+        if min_count < 1 or max_words < 1:
+            raise CaptionError(
+                f"min_count and max_words must be at least 1, but are {min_count} and {max_words}."
+            )
+        counts = text.count_words(captions)
+        if tokenizer == "wordpiece":
+            words = _learn_pieces(counts, min_count, max_words)
+        else:
+            frequent = (word for word, count in counts.items() if count >= min_count)
+            words = sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
+        vocabulary = cls(words, tokenizer)
+        lengths, _ = vocabulary._measure(captions)
+        usual_longest = np.ceil(np.percentile(lengths, 99.5))
+        vocabulary.max_length = int(np.clip(usual_longest, 10, MAX_CAPTION_TOKENS))
+        return vocabulary
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.tokens[len(SPECIAL_TOKENS) :]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __contains__(self, token: str) -> bool:
+        return token in self._ids
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self.words)} {self.tokenizer} tokens>"
+
+    def encode(self, captions: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
+        """Strings `[captions]` to int32 ids `[captions, tokens]`, without start or end."""
+        words = text.split_words(tf.convert_to_tensor(captions, tf.string))
+        if self.tokenizer == "word":
+            return tf.cast(words.with_values(self._table.lookup(words.values)), tf.int32)
+        import tensorflow_text
+
+        splitter = tensorflow_text.WordpieceTokenizer(
+            self._table, max_bytes_per_word=1000, unknown_token=SPECIAL_TOKENS[UNKNOWN]
+        )
+        return tf.cast(splitter.tokenize(words).merge_dims(1, 2), tf.int32)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The caption's text. Special tokens are left out."""
+        return "".join(self._pieces[index] for index in ids).strip()
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "words": list(self.words),
+            "tokenizer": self.tokenizer,
+            "max_length": self.max_length,
+        }
+
+    @functools.cached_property
+    def _pieces(self) -> list[str]:
+        """By id, the text that joins into a caption."""
+        return [""] * len(SPECIAL_TOKENS) + [text.written_form(word) for word in self.words]
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @functools.cached_property
+    def _table(self) -> tf.lookup.StaticHashTable:
+        with tf.init_scope():
+            entries = tf.lookup.KeyValueTensorInitializer(
+                list(self.tokens), tf.range(len(self), dtype=tf.int64)
+            )
+            return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
+
+    def _measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each caption's length in tokens, and how often each id occurs."""
+        lengths, counts = [], np.zeros(len(self), np.int64)
+        for chunk in text.in_chunks(captions):
+            ids = self.encode(chunk)
+            lengths.append(ids.row_lengths().numpy())
+            counts += np.bincount(ids.values.numpy(), minlength=len(self))
+        return np.concatenate(lengths), counts
+
+
+def _learn_pieces(counts: Mapping[str, int], min_count: int, max_words: int) -> list[str]:
+    from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+
+    pieces = learner.learn(
+        sorted(counts.items()),
+        vocab_size=max_words,
+        reserved_tokens=[],
+        lower_thresh=max(min_count, 2),
+        upper_thresh=max([min_count + 2, *counts.values()]),
+        max_token_length=200,
+        max_unique_chars=max_words // 2,
+        joiner=text.CONTINUATION,
+    )
+    return pieces[:max_words]

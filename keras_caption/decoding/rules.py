@@ -1,0 +1,86 @@
+"""What search and sampling share: the step function, the forbidden tokens and the score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.layers.linear import shape_of
+from keras_caption.tokens import END, PAD, SPECIAL_TOKENS
+
+# (tokens [images, lanes], state) to (log-probabilities [images, lanes, vocabulary], state, extras).
+# Every tensor of the state starts with the axes [images, lanes].
+Step = Callable[[tf.Tensor, Any], tuple[tf.Tensor, Any, dict[str, tf.Tensor]]]
+
+# Finite, because 0 times infinity is NaN and JSON has no infinity.
+IMPOSSIBLE = -1e9
+LOWEST_LOG_PROBABILITY = -1e4
+
+
+class Captions(NamedTuple):
+    """Best first. A lane that found no caption is all `PAD` and scores `IMPOSSIBLE`."""
+
+    tokens: tf.Tensor  # [images, lanes, max_length + 1]: words, END, padding
+    scores: tf.Tensor  # [images, lanes]
+
+
+def forbidden(
+    tokens: tf.Tensor, time: tf.Tensor, size: int, settings: SearchSettings
+) -> tf.Tensor:
+    """What to add to the log-probabilities at `time`: `IMPOSSIBLE` or less where a rule forbids."""
+    ids = np.arange(size)
+    is_word = ids >= len(SPECIAL_TOKENS)
+    first, middle, last = is_word, is_word | (ids == END), ids == END
+    by_phase = np.where([first, middle, last], 0, IMPOSSIBLE).astype(np.float32)
+    phase = tf.minimum(time, 1) + time // settings.max_length
+    penalty = tf.gather(by_phase, phase)
+    if 0 < settings.no_repeat_ngram <= settings.max_length:
+        penalty += IMPOSSIBLE * _repeats(tokens, time, size, settings.no_repeat_ngram)
+    return penalty
+
+
+def _repeats(tokens: tf.Tensor, time: tf.Tensor, size: int, order: int) -> tf.Tensor:
+    """`[images, lanes, size]`: how often each token already followed the last `order - 1`."""
+    images, lanes, length = shape_of(tokens)
+    starts = length - order + 1
+    followers = tokens[:, :, order - 1 :]
+    matches = followers != PAD
+    for offset in range(order - 1):
+        recent = tf.gather(tokens, [tf.maximum(time - order + 1 + offset, 0)], axis=2)
+        matches &= tokens[:, :, offset : offset + starts] == recent
+    lane_start = tf.reshape(tf.range(images * lanes) * size, [images, lanes, 1])
+    counts = tf.scatter_nd(
+        tf.reshape(lane_start + followers, [-1, 1]),
+        tf.reshape(tf.cast(matches, tf.float32), [-1]),
+        [images * lanes * size],
+    )
+    return tf.reshape(counts, [images, lanes, size])
+
+
+def write(tokens: tf.Tensor, time: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+    return tokens + chosen[:, :, None] * tf.cast(tf.range(tokens.shape[2]) == time, tf.int32)
+
+
+def scored(tokens: tf.Tensor, totals: tf.Tensor, length_penalty: float) -> Captions:
+    """Summed log-probabilities to scores, normalised by the length with the end token."""
+    lengths = tf.reduce_sum(tf.cast(tokens != PAD, tf.float32), axis=-1)
+    found = totals > IMPOSSIBLE / 2
+    scores = tf.where(found, totals / tf.maximum(lengths, 1.0) ** length_penalty, IMPOSSIBLE)
+    return Captions(tokens * tf.cast(found, tf.int32)[:, :, None], scores)
+
+
+def best(captions: Captions, count: int) -> Captions:
+    scores, order = tf.math.top_k(captions.scores, count)
+    return Captions(tf.gather(captions.tokens, order, batch_dims=1), scores)
+
+
+def reverse_words(tokens: tf.Tensor) -> tf.Tensor:
+    """Each caption's words in the opposite order, with `END` and padding still behind them."""
+    length = shape_of(tokens)[-1]
+    rows = tf.reshape(tokens, [-1, length])
+    words = tf.reduce_sum(tf.cast((rows != PAD) & (rows != END), tf.int32), axis=1)
+    return tf.reshape(tf.reverse_sequence(rows, words, seq_axis=1), shape_of(tokens))

@@ -1,0 +1,66 @@
+"""Drawing captions at random, on the same step function as the search."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from keras_caption.decoding import rules
+from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Captions, Step
+from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.layers.linear import shape_of
+from keras_caption.layers.noise import Noise
+from keras_caption.tokens import END, PAD, START
+
+
+def sample(
+    step: Step, state: Any, settings: SearchSettings, sampling: SamplingSettings, noise: Noise
+) -> Captions:
+    """One caption per lane, in the order drawn, scored as the search would score it."""
+    images, lanes = shape_of(tf.nest.flatten(state)[0])[:2]
+
+    def unfinished(time: tf.Tensor, last: tf.Tensor, *_: Any) -> tf.Tensor:
+        return (time <= settings.max_length) & tf.reduce_any((last != END) & (last != PAD))
+
+    def advance(
+        time: tf.Tensor, last: tf.Tensor, tokens: tf.Tensor, totals: tf.Tensor, state: Any
+    ) -> tuple[Any, ...]:
+        log_probabilities, state, _ = step(last, state)
+        log_probabilities = tf.maximum(log_probabilities, LOWEST_LOG_PROBABILITY)
+        size = log_probabilities.shape[-1]
+        logits = log_probabilities + rules.forbidden(tokens, time, size, settings)
+        drawn = noise.at(time).choose(tf.nn.softmax(_narrow(logits, sampling)))
+        running = (last != END) & (last != PAD)
+        # Once the rules leave no word, the caption ends.
+        drawn = tf.where(tf.reduce_max(logits, axis=-1) > IMPOSSIBLE / 2, drawn, END)
+        chosen = tf.ensure_shape(tf.where(running, drawn, PAD), last.shape)
+        gained = tf.where(running, tf.gather(log_probabilities, chosen, batch_dims=2), 0.0)
+        return time + 1, chosen, rules.write(tokens, time, chosen), totals + gained, state
+
+    start = (
+        tf.constant(0),
+        tf.fill([images, lanes], START),
+        tf.zeros([images, lanes, settings.max_length + 1], tf.int32),
+        tf.zeros([images, lanes]),
+        state,
+    )
+    _, _, tokens, totals, _ = tf.while_loop(unfinished, advance, start)
+    return rules.scored(tokens, totals, settings.length_penalty)
+
+
+def _narrow(logits: tf.Tensor, sampling: SamplingSettings) -> tf.Tensor:
+    """Temperature, then the `top_k` likeliest, then the fewest whose share reaches `top_p`."""
+    allowed = logits > IMPOSSIBLE / 2
+    if sampling.temperature != 1:
+        logits = (logits - tf.reduce_max(logits, axis=-1, keepdims=True)) / sampling.temperature
+        logits = tf.where(allowed, logits, IMPOSSIBLE)
+    if not sampling.top_k and sampling.top_p == 1:
+        return logits
+    size = logits.shape[-1]
+    ranked, _ = tf.math.top_k(logits, min(sampling.top_k or size, size))
+    share_before = tf.cumsum(tf.nn.softmax(ranked), axis=-1, exclusive=True)
+    lowest = tf.reduce_min(
+        tf.where(share_before < sampling.top_p, ranked, -IMPOSSIBLE), axis=-1, keepdims=True
+    )
+    return tf.where(logits >= lowest, logits, IMPOSSIBLE)

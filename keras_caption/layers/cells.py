@@ -1,0 +1,44 @@
+"""The LSTM cell of every recurrent decoder."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.layers.linear import Linear
+
+LSTMState = tuple[tf.Tensor, tf.Tensor]
+
+
+class FusedLSTMCell(keras.Layer):
+    """All four gates, from all inputs and the state, in one matrix product.
+
+    The state is (output, memory), each `[images, lanes, units]`.
+    """
+
+    def __init__(self, inputs: int, units: int, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.units = units
+        self.gates = Linear(inputs + units, 4 * units)
+        # Input, forget, candidate, output: the forget gate starts open.
+        self.gates.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], units))
+        self.built = True
+
+    def call(
+        self, inputs: list[tf.Tensor], state: LSTMState, gate_offset: tf.Tensor | None = None
+    ) -> LSTMState:
+        """`gate_offset` carries an input that is the same at every step, projected once."""
+        output, memory = state
+        gates = self.gates(tf.concat([*inputs, output], axis=-1))
+        if gate_offset is not None:
+            gates += gate_offset
+        write, keep, candidate, show = tf.split(gates, 4, axis=-1)
+        memory = tf.sigmoid(keep) * memory + tf.sigmoid(write) * tf.tanh(candidate)
+        return tf.sigmoid(show) * tf.tanh(memory), memory
+
+    def zero_state(self, images: tf.Tensor | int, lanes: int) -> LSTMState:
+        zeros = tf.zeros([images, lanes, self.units], self.compute_dtype)
+        return zeros, zeros

@@ -1,0 +1,71 @@
+"""m-RNN (Mao et al. 2015): word, recurrence and image meet in a multimodal layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.encoders.registry import DEFAULT_ENCODER
+from keras_caption.layers.cells import FusedLSTMCell, LSTMState
+from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes, image_vector
+from keras_caption.layers.linear import Linear, shape_of
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.models.captioner import Captioner
+
+
+def scaled_tanh(values: tf.Tensor) -> tf.Tensor:
+    return 1.7159 * tf.tanh(values * (2 / 3))
+
+
+class MultimodalDecoder(Decoder):
+    def __init__(self, sizes: Sizes, multimodal_dim: int):
+        super().__init__(sizes)
+        self.cell = FusedLSTMCell(sizes.embedding, sizes.units)
+        self.image = Linear(2 * sizes.channels, multimodal_dim, use_bias=False)
+        self.text = Linear(sizes.embedding + sizes.units, multimodal_dim)
+        self.intermediate = Linear(multimodal_dim, sizes.embedding)
+
+    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
+        image = self.image(dropout(image_vector(features), self.sizes.dropout, noise))
+        return {"image": image[:, None]}
+
+    def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> LSTMState:
+        return self.cell.zero_state(shape_of(context["image"])[0], lanes)
+
+    def step(
+        self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
+    ) -> tuple[tf.Tensor, LSTMState, Extras]:
+        state = self.cell([embedded], state)  # The image never enters the recurrence.
+        return self.text(tf.concat([embedded, state[0]], axis=-1)) + context["image"], state, {}
+
+    def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
+        multimodal = dropout(scaled_tanh(hidden), self.sizes.dropout, noise)
+        return scaled_tanh(self.intermediate(multimodal))
+
+
+@keras.saving.register_keras_serializable("keras_caption")
+class MultimodalRNN(Captioner):
+    """m-RNN with transposed weight sharing, which `tie_output=False` switches off.
+
+    Args:
+        multimodal_dim: The width of the multimodal layer.
+        **kwargs: See `Captioner`.
+    """
+
+    architecture = "mrnn"
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        encoder: str = DEFAULT_ENCODER,
+        *,
+        multimodal_dim: int = 512,
+        **kwargs: Any,
+    ):
+        super().__init__(vocabulary, encoder, _options={"multimodal_dim": multimodal_dim}, **kwargs)
+
+    def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
+        return [MultimodalDecoder(sizes, options["multimodal_dim"])]

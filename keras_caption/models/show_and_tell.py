@@ -1,0 +1,50 @@
+"""Show and Tell (Vinyals et al. 2015): the image enters the LSTM once, before the first word."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_caption.layers.cells import FusedLSTMCell, LSTMState
+from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes, image_vector
+from keras_caption.layers.linear import Linear, shape_of
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.models.captioner import Captioner
+
+
+class ShowAndTellDecoder(Decoder):
+    def __init__(self, sizes: Sizes):
+        super().__init__(sizes)
+        self.image = Linear(2 * sizes.channels, sizes.embedding)
+        self.cell = FusedLSTMCell(sizes.embedding, sizes.units)
+        self.to_words = Linear(sizes.units, sizes.embedding)
+
+    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
+        image = self.image(dropout(image_vector(features), self.sizes.dropout, noise))
+        empty = self.cell.zero_state(shape_of(image)[0], 1)
+        return {"state": self.cell([image[:, None]], empty)}
+
+    def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> LSTMState:
+        output, memory = context["state"]
+        return tf.tile(output, [1, lanes, 1]), tf.tile(memory, [1, lanes, 1])
+
+    def step(
+        self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
+    ) -> tuple[tf.Tensor, LSTMState, Extras]:
+        state = self.cell([embedded], state)
+        return state[0], state, {}
+
+    def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
+        return self.to_words(dropout(hidden, self.sizes.dropout, noise))
+
+
+@keras.saving.register_keras_serializable("keras_caption")
+class ShowAndTell(Captioner):
+    """The neural image captioner, NIC. It takes the arguments of `Captioner`."""
+
+    architecture = "nic"
+
+    def _make_decoders(self, sizes: Sizes) -> list[Decoder]:
+        return [ShowAndTellDecoder(sizes)]

@@ -1,0 +1,47 @@
+"""Self-critical training (Rennie et al. 2017), with the other samples' mean as the baseline."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import tensorflow as tf
+
+from keras_caption.decoding.sampling import sample
+from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.noise import Noise
+from keras_caption.tokens import PAD
+from keras_caption.training.reward import CiderReward
+from keras_caption.training.teacher_forcing import Outcome, token_losses
+
+SAMPLES = 5
+
+
+def self_critical_outcome(
+    decoder: Decoder,
+    features: tf.Tensor,
+    references: tf.Tensor,
+    reward: CiderReward,
+    search: SearchSettings,
+    noise: Noise,
+    tape: tf.GradientTape,
+    static_shapes: bool,
+) -> Outcome:
+    """Dropout stays off, so that the gradient is that of the model which drew the samples."""
+    context = decoder.read(features, None)
+    with tape.stop_recording():
+        settings = dataclasses.replace(search, no_repeat_ngram=0)
+        state = decoder.start(context, SAMPLES, settings.max_length + 1, None)
+        step = decoder.step_function(context)
+        samples = sample(step, state, settings, SamplingSettings(), noise).tokens
+        if not static_shapes:
+            longest = tf.reduce_max(tf.math.count_nonzero(samples, axis=-1, dtype=tf.int32))
+            samples = samples[:, :, :longest]
+        rewards = reward(samples, references)
+    others = (tf.reduce_sum(rewards, axis=1, keepdims=True) - rewards) / (SAMPLES - 1)
+    losses = token_losses(decoder, context, samples, static_shapes=static_shapes)
+    loss = tf.reduce_sum((rewards - others) * tf.reduce_sum(losses.cross_entropy, axis=0), axis=1)
+    # An empty row has no references, so its rewards and its loss are 0.
+    drawn = SAMPLES * tf.reduce_sum(tf.cast(tf.reduce_any(references != PAD, [1, 2]), tf.float32))
+    reports = {"loss": (tf.reduce_sum(loss), drawn), "reward": (tf.reduce_sum(rewards), drawn)}
+    return Outcome(loss, reports)

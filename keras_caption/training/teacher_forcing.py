@@ -1,0 +1,100 @@
+"""The loss of given captions, with or without scheduled sampling."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.layers.decoder import Context, Decoder, Extras, Feed
+from keras_caption.layers.linear import flatten
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.tokens import END, PAD, START
+
+
+class TokenLosses(NamedTuple):
+    """Each `[time, images, lanes]`, and 0 at padding."""
+
+    cross_entropy: tf.Tensor
+    smoothing: tf.Tensor  # what label smoothing of 1 would add
+    mask: tf.Tensor
+    extras: Extras
+
+
+class Outcome(NamedTuple):
+    loss: tf.Tensor  # [images], summed over captions and tokens
+    reports: dict[str, tuple[tf.Tensor, tf.Tensor]]  # name to (sum, count)
+
+
+def inputs_and_targets(tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`[images, lanes, time]` to two `[time, images, lanes]`. A step reads the word before its own."""
+    targets = tf.transpose(tokens, [2, 0, 1])
+    return tf.pad(targets[:-1], [[1, 0], [0, 0], [0, 0]], constant_values=START), targets
+
+
+def token_losses(
+    decoder: Decoder,
+    context: Context,
+    tokens: tf.Tensor,
+    noise: Noise | None = None,
+    truth_rate: tf.Tensor | None = None,
+    static_shapes: bool = False,
+) -> TokenLosses:
+    """`static_shapes`, for XLA, also projects the padding instead of picking the real tokens."""
+    inputs, targets = inputs_and_targets(tokens)
+    embedded = dropout(decoder.words.embed(inputs), decoder.sizes.dropout / 2, noise)
+    feed = None
+    if truth_rate is not None and noise is not None:
+        feed = _sampling_feed(decoder, targets, truth_rate, noise, static_shapes)
+    hidden, extras = decoder.unroll(embedded, context, noise, feed)
+    mask = tf.cast(targets != PAD, tf.float32)
+    hidden, flat_targets = flatten(hidden), tf.reshape(targets, [-1])
+    if static_shapes:
+        parts = decoder.words.cross_entropy(decoder.readout(hidden, noise), flat_targets)
+    else:
+        real = tf.cast(tf.where(flat_targets != PAD), tf.int32)
+        outputs = decoder.readout(tf.gather_nd(hidden, real), noise)
+        picked = decoder.words.cross_entropy(outputs, tf.gather_nd(flat_targets, real))
+        parts = tuple(tf.scatter_nd(real, part, tf.shape(flat_targets)) for part in picked)
+    cross_entropy, smoothing = (tf.reshape(part, tf.shape(mask)) * mask for part in parts)
+    return TokenLosses(cross_entropy, smoothing, mask, extras)
+
+
+def likelihood_outcome(
+    decoder: Decoder, losses: TokenLosses, label_smoothing: float, training: bool
+) -> Outcome:
+    cross_entropy, smoothing, mask, extras = losses
+    terms = decoder.loss_terms(extras, cross_entropy, mask) if training else {}
+    per_caption = tf.reduce_sum(cross_entropy + label_smoothing * smoothing, axis=0)
+    loss = tf.reduce_sum(tf.add_n([per_caption, *terms.values()]), axis=1)
+    count, lengths = tf.reduce_sum(mask), tf.reduce_sum(mask, axis=0)
+    means = tf.math.divide_no_nan(tf.reduce_sum(cross_entropy, axis=0), lengths)
+    sums = {"loss": loss, "cross_entropy": cross_entropy, **terms}
+    reports = {name: (tf.reduce_sum(values), count) for name, values in sums.items()}
+    reports["caption_mean"] = (tf.reduce_sum(means), tf.reduce_sum(tf.sign(lengths)))
+    return Outcome(loss, reports)
+
+
+def _sampling_feed(
+    decoder: Decoder, targets: tf.Tensor, truth_rate: tf.Tensor, noise: Noise, static_shapes: bool
+) -> Feed:
+    is_word = (np.arange(decoder.sizes.vocabulary) > END).astype(np.float32)
+    # Its draws must not shift the others': at a rate of 1, this equals teacher forcing exactly.
+    noise = noise.apart()
+
+    def own_words(hidden: tf.Tensor, noise: Noise) -> tf.Tensor:
+        logits = tf.stop_gradient(decoder.project(tf.stop_gradient(hidden)))
+        words = noise.choose(tf.nn.softmax(logits + 1e9 * (is_word - 1)))
+        return dropout(decoder.words.embed(words), decoder.sizes.dropout / 2, noise)
+
+    def feed(time: tf.Tensor, true_word: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
+        now = noise.at(time)
+        samples = now.uniform(tf.shape(hidden)[:2]) >= truth_rate
+        if static_shapes:
+            return tf.where(samples[..., None], own_words(hidden, now), true_word)
+        lanes = tf.where(samples & (targets[time] != PAD))
+        own = own_words(tf.gather_nd(hidden, lanes), now)
+        return tf.tensor_scatter_nd_update(true_word, lanes, own)
+
+    return feed
