@@ -21,7 +21,9 @@ _PARTIAL_PREFIX = ".partial-"
 
 def cache_folder() -> Path:
     """Where prepared sources and features are kept; `KERAS_CAPTION_CACHE` moves it."""
-    return Path(os.environ.get("KERAS_CAPTION_CACHE") or platformdirs.user_cache_dir("keras-caption"))
+    return Path(
+        os.environ.get("KERAS_CAPTION_CACHE") or platformdirs.user_cache_dir("keras-caption")
+    )
 
 
 @contextmanager

@@ -72,7 +72,9 @@ class Stream:
     def _batches(self, seed: tf.Tensor) -> tf.data.Dataset:
         order = tf.range(len(self.files), dtype=tf.int64)
         if self.epoch_seed:
-            order = tf.gather(order, tf.argsort(tf.random.stateless_uniform(order.shape, [seed, 0])))
+            order = tf.gather(
+                order, tf.argsort(tf.random.stateless_uniform(order.shape, [seed, 0]))
+            )
         rows = tf.data.Dataset.from_tensor_slices(order).interleave(
             self._shard_reader(), cycle_length=_OPEN_SHARDS
         )
@@ -151,9 +153,11 @@ class Stream:
             rows, records = rows[own], records[own]
             size, static_size = tf.maximum(1, -(-tf.size(rows) // replicas)) * replicas, None
         padding = [[0, size - tf.size(rows)]]
-        return tf.pad(rows, padding, constant_values=empty_row), tf.pad(
-            records, padding, constant_values=""
-        ), static_size
+        return (
+            tf.pad(rows, padding, constant_values=empty_row),
+            tf.pad(records, padding, constant_values=""),
+            static_size,
+        )
 
     def _for_every_worker(self, value: tf.Tensor) -> tf.Tensor:
         """tf.distribute cuts a batch into parts and keeps every n-th, so each part is repeated."""
@@ -168,7 +172,9 @@ class Stream:
         length = tf.maximum(1, tf.reduce_max(counts) if length is None else length)
         words = tf.pad(ids.to_tensor(shape=tf.stack([-1, length])), [[0, 0], [0, 1]])
         # A caption without words is an empty lane, and gets no end token either.
-        return words + END * tf.one_hot(tf.where(counts > 0, counts, -1), length + 1, dtype=tf.int32)
+        return words + END * tf.one_hot(
+            tf.where(counts > 0, counts, -1), length + 1, dtype=tf.int32
+        )
 
     def _shuffle_rows(self) -> int:
         record_bytes = sum(file.stat().st_size for file in self.files) / sum(self.images_per_file)

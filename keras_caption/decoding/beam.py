@@ -25,7 +25,9 @@ class _Beams(NamedTuple):
     state: Any
 
 
-def beam_search(step: Step, state: Any, automaton: np.ndarray, settings: SearchSettings) -> Captions:
+def beam_search(
+    step: Step, state: Any, automaton: np.ndarray, settings: SearchSettings
+) -> Captions:
     """The `beam_width` best captions that the automaton accepts.
 
     A finished caption keeps its lane, so the beam narrows as captions end, and width 1 is greedy.

@@ -28,9 +28,7 @@ class Captions(NamedTuple):
     scores: tf.Tensor  # [images, lanes]
 
 
-def forbidden(
-    tokens: tf.Tensor, time: tf.Tensor, size: int, settings: SearchSettings
-) -> tf.Tensor:
+def forbidden(tokens: tf.Tensor, time: tf.Tensor, size: int, settings: SearchSettings) -> tf.Tensor:
     """What to add to the log-probabilities at `time`: `IMPOSSIBLE` or less where a rule forbids."""
     ids = np.arange(size)
     is_word = ids >= len(SPECIAL_TOKENS)

@@ -109,4 +109,6 @@ def _report_items(
     for entry, photo, caption, score, (pieces, maps) in zip(
         entries, data._photos(split), captions, scores, attention(), strict=True
     ):
-        yield ReportItem(entry.name, open_photo(photo), caption, entry.captions, score, pieces, maps)
+        yield ReportItem(
+            entry.name, open_photo(photo), caption, entry.captions, score, pieces, maps
+        )

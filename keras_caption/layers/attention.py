@@ -23,5 +23,5 @@ class AdditiveAttention(keras.Layer):
     def call(self, keys: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """`[images, locations, units]`, `[images, lanes, width]` to float32 logits
         `[images, lanes, locations]`."""
-        joint = tf.tanh(keys[:, None] + self.query(state)[:, :, None])
+        joint = tf.tanh(tf.expand_dims(keys, 1) + tf.expand_dims(self.query(state), 2))
         return tf.cast(tf.squeeze(self.score(joint), -1), tf.float32)

@@ -42,5 +42,9 @@ class Noise:
 def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
     if noise is None or rate == 0:
         return values
-    kept = tf.cast(noise.uniform(tf.shape(values)) >= rate, values.dtype)
-    return values * (kept * (1 / (1 - rate)))
+    # Random numbers are dear on a CPU, so each one is cut into four bytes and decides four values.
+    size = tf.size(values)
+    words = tf.random.stateless_uniform([(size + 3) // 4], noise.seed(), None, None, tf.int32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], tf.shape(values))
+    threshold = min(round(256 * rate), 255)
+    return values * (tf.cast(draws >= threshold, values.dtype) * (256 / (256 - threshold)))

@@ -36,27 +36,47 @@ class Words(keras.Layer):
         return self.embedding if self.tied else self.output_kernel
 
     def embed(self, tokens: tf.Tensor) -> tf.Tensor:
-        # Through identity, the gradient is dense, like the one from the output side.
         rows = tf.gather(tf.identity(self.embedding), tokens)
         return tf.cast(rows * self.input_scale, self.compute_dtype)
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         """`[..., width]` to float32 `[..., size]`."""
         kernel = tf.cast(self.kernel, outputs.dtype)
-        product = tf.cast(tf.matmul(flatten(outputs), kernel, transpose_b=True), tf.float32)
-        return unflatten(tf.nn.bias_add(product, self.bias), outputs)
+        return unflatten(_logits(flatten(outputs), kernel, self.bias), outputs)
 
     def cross_entropy(self, outputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Per token, the loss, and what label smoothing of 1 would add to it.
 
         The second is the target's logit less the mean logit, which needs no pass over all logits.
         """
-        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, self.logits(outputs))
         kernel, bias = tf.identity(self.kernel), tf.identity(self.bias)
-        direction = tf.gather(kernel, targets) - tf.reduce_mean(kernel, axis=0)
-        margin = tf.reduce_sum(tf.cast(outputs, tf.float32) * direction, axis=-1)
-        return loss, margin + tf.gather(bias, targets) - tf.reduce_mean(bias)
+        wide = tf.cast(outputs, tf.float32)
+        target = tf.reduce_sum(wide * tf.gather(kernel, targets), -1) + tf.gather(bias, targets)
+        mean = tf.linalg.matvec(wide, tf.reduce_mean(kernel, axis=0)) + tf.reduce_mean(bias)
+        return _log_partition(outputs, tf.cast(kernel, outputs.dtype), bias) - target, target - mean
 
     def _table(self, name: str) -> keras.Variable:
         initializer = keras.initializers.RandomNormal(stddev=0.5 / self.input_scale)
         return self.add_weight((self.size, self.width), initializer, name=name)
+
+
+def _logits(outputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    return tf.nn.bias_add(tf.cast(tf.matmul(outputs, kernel, transpose_b=True), tf.float32), bias)
+
+
+@tf.custom_gradient
+def _log_partition(outputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """The logits' log-sum-exp. Its gradient touches `[tokens, size]` only in matrix products."""
+    logits = _logits(outputs, kernel, bias)
+    probabilities = tf.nn.softmax(logits)
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        scale = tf.cast(upstream, outputs.dtype)[:, None]
+        narrow = tf.cast(probabilities, outputs.dtype)
+        return (
+            scale * tf.matmul(narrow, kernel),
+            tf.matmul(narrow, scale * outputs, transpose_a=True),
+            tf.matmul(upstream[None], probabilities)[0],
+        )
+
+    return tf.reduce_max(logits, -1) - tf.math.log(tf.reduce_max(probabilities, -1)), gradient

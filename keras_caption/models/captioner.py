@@ -111,7 +111,9 @@ class Captioner(StoredModel):
         for features in itertools.chain.from_iterable(self._encode(photos)):
             draw_seed = int.from_bytes(os.urandom(4)) if seed is None else seed
             stateless = (draw_seed % 2**31, 0)
-            drawn += self._writer.sample(features[None], resolved, sampling, num_captions, stateless)
+            drawn += self._writer.sample(
+                features[None], resolved, sampling, num_captions, stateless
+            )
         return drawn
 
     def attention_picture(
@@ -131,9 +133,7 @@ class Captioner(StoredModel):
         """Changes the search settings that this model uses unless told otherwise. They are saved."""
         self._record.search = self._settings(**settings)
 
-    def learn(
-        self, data: PreparedData, words: str | Sequence[str], *, seed: int = 0
-    ) -> Captioner:
+    def learn(self, data: PreparedData, words: str | Sequence[str], *, seed: int = 0) -> Captioner:
         """A copy that also knows `words`, learned from every photo in `data`.
 
         Every other word keeps its id and its logits.

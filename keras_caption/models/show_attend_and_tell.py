@@ -51,7 +51,9 @@ class AttentionDecoder(Decoder):
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
         previous = state["lstm"][0]
-        weights, extras = self.look(self.attention(context["keys"], previous), context, state, noise)
+        weights, extras = self.look(
+            self.attention(context["keys"], previous), context, state, noise
+        )
         attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
         attended *= tf.sigmoid(self.gate(previous))
         lstm = self.cell([embedded, attended], state["lstm"])
@@ -160,7 +162,7 @@ class ShowAttendAndTell(Captioner):
         encoder: str = DEFAULT_ENCODER,
         *,
         attention: str = "soft",
-        attention_dim: int = 128,
+        attention_dim: int = 64,
         penalty_weight: float = 0.05,
         reinforce_weight: float = 1.0,
         entropy_weight: float = 0.01,

@@ -30,7 +30,9 @@ def _attend(
         return tf.transpose(tf.reshape(values, [batch, count, heads, width // heads]), [0, 2, 1, 3])
 
     scale = (queries.shape[-1] // heads) ** -0.5
-    logits = tf.cast(tf.matmul(by_head(queries * scale), by_head(seen[0]), transpose_b=True), "float32")
+    logits = tf.cast(
+        tf.matmul(by_head(queries * scale), by_head(seen[0]), transpose_b=True), "float32"
+    )
     if visible is not None:
         logits += 1e9 * (tf.cast(visible, tf.float32) - 1)
     weights = tf.nn.softmax(logits)
@@ -116,7 +118,9 @@ class TransformerDecoder(Decoder):
         for block, image, cache in zip(self.blocks, context["image"], state["cache"], strict=True):
             keys, values = (tf.reshape(part, [images * lanes, length, width]) for part in cache)
             visible = tf.range(length) <= time
-            words, cache, attention = block.run(words, image, visible, noise, ((keys, values), slot))
+            words, cache, attention = block.run(
+                words, image, visible, noise, ((keys, values), slot)
+            )
             caches.append(tuple(tf.reshape(part, shape) for part in cache))
             maps.append(attention)
         attention = tf.reshape(tf.add_n(maps) / len(maps), [images, lanes, self.sizes.locations])

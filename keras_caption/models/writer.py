@@ -107,7 +107,9 @@ class Writer:
                 for ids, score in zip(lanes, scores, strict=True)
                 if score > IMPOSSIBLE / 2
             ]
-            for lanes, scores in zip(np.asarray(found.tokens), np.asarray(found.scores), strict=True)
+            for lanes, scores in zip(
+                np.asarray(found.tokens), np.asarray(found.scores), strict=True
+            )
         ]
         if not all(captions):
             raise CaptionError(

@@ -57,7 +57,9 @@ class CaptionScores(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         count = len(self._references)
-        captions = write_captions(self.model, self._data, self._split, self.model._settings(), count)
+        captions = write_captions(
+            self.model, self._data, self._split, self.model._settings(), count
+        )
         scores = score_captions(captions, self._references, meteor=False)
         cider = float(scores["cider"] or 0)
         logs.update(

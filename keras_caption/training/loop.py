@@ -76,6 +76,7 @@ class TrainingLoop(TrainingStep):
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
             state.meters = {name: keras.metrics.Mean(name) for name in self._metric_names()}
+            state.validation_meters = {n: keras.metrics.Mean(n) for n in VALIDATION_METRICS}
 
     def fit(  # type: ignore[override]
         self,
@@ -91,7 +92,9 @@ class TrainingLoop(TrainingStep):
         self._assert_compile_called("fit")
         self._check_dataset(x)
         if source := getattr(x, "caption_source", None):
-            self.metadata["trained_on"] = {key: source[key] for key in ("name", "images", "captions")}
+            self.metadata["trained_on"] = {
+                key: source[key] for key in ("name", "images", "captions")
+            }
         if self._training.recipe.self_critical:
             self._prepare_rewards(x)
         kwargs["shuffle"] = False  # The data set shuffles itself, and Keras would warn.
@@ -137,7 +140,9 @@ class TrainingLoop(TrainingStep):
             return
         optimizer = config["optimizer"] and keras.optimizers.deserialize(config["optimizer"])
         arguments = arguments_from(config["recipe"])
-        self.compile(optimizer, jit_compile=config["jit_compile"], auto_scale_loss=False, **arguments)
+        self.compile(
+            optimizer, jit_compile=config["jit_compile"], auto_scale_loss=False, **arguments
+        )
         if config["loss_scaled"]:
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(self.trainable_variables)
@@ -161,7 +166,7 @@ class TrainingLoop(TrainingStep):
     def _metric_names(self) -> list[str]:
         recipe = self._training.recipe
         if recipe.self_critical:
-            return [*VALIDATION_METRICS, "reward"]
+            return ["loss", "reward"]
         sampling = ["truth_rate"] if recipe.scheduled_sampling else []
         return [*VALIDATION_METRICS, *self.decoders[0].loss_names, *sampling]
 

@@ -26,6 +26,7 @@ class TrainingState:
     clock: Clock
     recipe: Recipe = Recipe()
     meters: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
+    validation_meters: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
     rewards: list[CiderReward] = dataclasses.field(default_factory=list)
     validating: bool = False
     unremembered: tf.data.Dataset | None = None  # what the weights were last trained on
@@ -41,7 +42,9 @@ class TrainingStep(keras.Model):
     @property
     def metrics(self) -> list[keras.Metric]:
         state = self._training
-        return [m for n, m in state.meters.items() if not state.validating or n in VALIDATION_METRICS]
+        if state.validating:
+            return list(state.validation_meters.values())
+        return list(state.meters.values())
 
     def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         clock, recipe = self._training.clock, self._training.recipe

@@ -1,0 +1,51 @@
+"""Describe a model."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from keras_caption.cli import options
+from keras_caption.evaluation.table import format_scores
+from keras_caption.model_file import read_config
+from keras_caption.presets import model_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = read_config(model_path(arguments.model))
+    metadata = dict(config["metadata"])
+    facts = {
+        "architecture": config["architecture"],
+        "encoder": config["arguments"]["encoder"],
+        "encoder_stored": config["encoder_stored"],
+        "vocabulary_size": len(config["vocabulary"]["words"]),
+        "tokenizer": config["vocabulary"]["tokenizer"],
+        "search": config["search"],
+        "format_version": config["format_version"],
+        "trained_on": None,
+        "scores": {},
+        **metadata,
+    }
+    if arguments.json:
+        options.print_json(facts)
+        return
+    scores = facts.pop("scores")
+    for name, value in facts.items():
+        print(f"{name.replace('_', ' ').capitalize() + ':':<17}{_plain(value)}")
+    for split, figures in scores.items():
+        print(f"\nScores on the {split} split:\n{format_scores(figures)}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name.replace('_', ' ')} {_plain(part)}" for name, part in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "nothing" if value is None else str(value)

@@ -1,0 +1,125 @@
+"""Options that several commands share. A command imports TensorFlow only once it runs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
+from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
+
+if TYPE_CHECKING:
+    from keras_caption.data.prepared import PreparedData
+    from keras_caption.models import Captioner
+
+SPLITS = ("train", "val", "test")
+SOURCE_OPTIONS = ("images", "encoding", "image_column", "caption_column")
+SEARCH_OPTIONS = (
+    "beam_width",
+    "max_length",
+    "length_penalty",
+    "no_repeat_ngram",
+    "direction",
+    "likeliest_location",
+)
+
+
+def given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    """The named options that the user set, so that the library's defaults stand for the rest."""
+    values = {name: getattr(arguments, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
+    return int(text)
+
+
+def word_list(text: str) -> list[str]:
+    return [word.strip() for word in text.replace("，", ",").split(",") if word.strip()]
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        metavar="M",
+        help=f"a .keras file or a preset: {', '.join(PRESETS)} (default: {DEFAULT_PRESET})",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="DATA", help="a prepared folder, or photos and captions to prepare"
+    )
+    add_source(parser)
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading annotations, where they leave it open")
+    group.add_argument("--images", metavar="DIR", help="the folder of the photos")
+    group.add_argument("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
+    group.add_argument("--image-column", metavar="NAME", help="a table's column of file names")
+    group.add_argument("--caption-column", metavar="NAME", help="a table's column of captions")
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("search (the defaults are the model's: see `info`)")
+    group.add_argument(
+        "--beam-width", type=int, metavar="N", help=f"1 is greedy; at most {MAX_BEAM_WIDTH}"
+    )
+    group.add_argument("--max-length", type=int, metavar="N", help="the most words in a caption")
+    group.add_argument(
+        "--length-penalty", type=float, metavar="X", help="higher prefers longer captions"
+    )
+    group.add_argument(
+        "--no-repeat-ngram", type=int, metavar="N", help="no N words occur twice; 0 allows any"
+    )
+    group.add_argument("--direction", choices=DIRECTIONS, help="which of blstm's decoders write")
+    group.add_argument(
+        "--likeliest-location",
+        action="store_true",
+        default=None,
+        help="hard attention looks at its likeliest place, not the expected one",
+    )
+
+
+def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    settings = given(arguments, SEARCH_OPTIONS)
+    SearchSettings(**settings)  # Refuses a bad value before anything slow starts.
+    return settings
+
+
+def load_model(arguments: argparse.Namespace) -> Captioner:
+    model_path(arguments.model)
+    from keras_caption.models.loading import load
+
+    return load(arguments.model)
+
+
+def load_data(arguments: argparse.Namespace, **options: Any) -> PreparedData:
+    from keras_caption.data.prepare import resolve_data
+
+    folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS), **options)
+    from keras_caption.data.prepared import PreparedData
+
+    return PreparedData(folder)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False, allow_nan=False), flush=True)
+
+
+def print_scores(scores: Mapping[str, float | None], as_json: bool) -> None:
+    from keras_caption.evaluation.table import format_scores
+
+    if as_json:
+        print_json(scores)
+    else:
+        print(format_scores(scores))

@@ -1,0 +1,112 @@
+"""Train a captioner. The same command again resumes."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE
+from keras_caption.cli import options
+from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS
+from keras_caption.errors import CaptionError
+from keras_caption.presets import model_path
+
+_VOCABULARY = ("min_count", "max_words", "tokenizer")
+_MODEL = ("encoder", "grid_size", "embedding_dim", "units", "dropout", "tie_output")
+_COMPILE = ("learning_rate", "label_smoothing", "self_critical", "encoder_learning_rate")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    count: dict[str, Any] = {"type": options.positive, "metavar": "N"}
+    number: dict[str, Any] = {"type": float, "metavar": "X"}
+    flag: dict[str, Any] = {"action": "store_true", "default": None}
+    options.add_data(parser)
+    add = parser.add_argument
+    add("--out", required=True, metavar="RUN", help="the folder for model.keras, logs and more")
+    add("--from", dest="start_from", metavar="M", help="fine-tune this preset or .keras file")
+    add("--epochs", **count, help="default: 8 to 40, by the amount of data")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--architecture", choices=ARCHITECTURES, help=f"default: {DEFAULT_ARCHITECTURE}")
+    add("--encoder", choices=ENCODERS, help=f"default: {DEFAULT_ENCODER}")
+    add("--grid-size", **count, help="pool the encoder's grid to N by N")
+    add("--embedding-dim", **count, help="default: 256")
+    add("--units", **count, help="the LSTMs' width (default: 256)")
+    add("--dropout", **number, help="default: 0.3")
+    add(
+        "--untied-output",
+        dest="tie_output",
+        action="store_false",
+        default=None,
+        help="give the output layer its own weights; `learn` then cannot add words",
+    )
+
+    add = parser.add_argument_group("vocabulary").add_argument
+    add("--tokenizer", choices=("word", "wordpiece"), help="default: word")
+    add("--min-count", **count, help="drop rarer words (default: 1 to 5, by the amount of data)")
+    add("--max-words", **count, help="default: 10000")
+
+    add = parser.add_argument_group("training").add_argument
+    add("--batch-size", **count, help="images in a batch (default: 4 to 32)")
+    add("--learning-rate", **number, help="the peak rate")
+    add("--label-smoothing", **number, help="default: 0.1")
+    add("--patience", **count, help="stop after N epochs without a better validation CIDEr")
+    add(
+        "--scheduled-sampling",
+        choices=("none", "linear", "exponential", "inverse-sigmoid"),
+        help="default: linear for blstm, otherwise none",
+    )
+    add("--final-truth-rate", **number, help="where scheduled sampling ends (default: 0.75)")
+    add("--self-critical", **flag, help="train on CIDEr-D, as a second phase with --from")
+    add("--encoder-learning-rate", **number, help="fine-tune the encoder too, such as at 1e-5")
+    add("--mixed-float16", **flag, help="faster on a recent GPU")
+    add("--jit-compile", **flag, help="compile the step with XLA")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.start_from is not None:
+        model_path(arguments.start_from)
+    import keras
+
+    from keras_caption.training.run import MODEL_FILE, Plan, train
+    from keras_caption.training.strategies import choose_strategy, workers_of
+
+    strategy = choose_strategy()
+    plan = Plan(
+        **options.given(
+            arguments, ("architecture", "start_from", "epochs", "batch_size", "patience", "seed")
+        ),
+        vocabulary=options.given(arguments, _VOCABULARY),
+        model=options.given(arguments, _MODEL),
+        compile={**options.given(arguments, (*_COMPILE, "jit_compile")), **_sampling(arguments)},
+    )
+    data = options.load_data(arguments)
+    if arguments.mixed_float16:
+        keras.config.set_dtype_policy("mixed_float16")
+    with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
+        history = train(data, Path(arguments.out), plan, strategy, 1 if sys.stderr.isatty() else 2)
+    if workers_of(strategy).index:
+        return
+    print(Path(arguments.out, MODEL_FILE))
+    if "val_cider" in history[0]:
+        best = max(reversed(history), key=lambda row: row["val_cider"])
+        print(
+            f"Kept epoch {best['epoch']} of {len(history)}: validation CIDEr "
+            f"{100 * best['val_cider']:.1f}, BLEU-4 {100 * best['val_bleu_4']:.1f}"
+        )
+
+
+def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:
+    from keras_caption.training.schedules import ScheduledSampling
+
+    given = {"schedule": arguments.scheduled_sampling, "final_rate": arguments.final_truth_rate}
+    given = {name: value for name, value in given.items() if value is not None}
+    if given.get("schedule") != "none":
+        return {"scheduled_sampling": ScheduledSampling(**given)} if given else {}
+    if "final_rate" in given:
+        raise CaptionError("--final-truth-rate has no effect with --scheduled-sampling none.")
+    return {"scheduled_sampling": False}

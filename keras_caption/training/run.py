@@ -1,0 +1,158 @@
+"""A whole training run in a folder: what `keras-caption train` does."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import importlib.util
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_caption import models
+from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE
+from keras_caption.data.prepared import PreparedData
+from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.errors import CaptionError
+from keras_caption.files import atomic_path, locked
+from keras_caption.models.loading import load
+from keras_caption.presets import model_path
+from keras_caption.training.caption_scores import CaptionScores
+from keras_caption.training.checkpoint import Checkpoint
+from keras_caption.training.curves import plot_curves
+from keras_caption.training.strategies import workers_of
+
+MODEL_FILE = "model.keras"
+
+_FEWEST_IMAGES_TO_JUDGE_BY = 20
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each dict holds only the arguments that the user gave."""
+
+    architecture: str | None = None
+    start_from: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    seed: int = 0
+    vocabulary: dict[str, Any] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
+    compile: dict[str, Any] = field(default_factory=dict)
+
+
+def train(
+    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int = 0
+) -> list[dict[str, float]]:
+    """Trains, or carries on, and leaves the best model in the folder. Returns each epoch's logs."""
+    if workers_of(strategy).index:
+        return _fit(data, folder, plan, strategy, verbose=0)
+    if (folder / MODEL_FILE).exists() and not (folder / "checkpoints").is_dir():
+        raise CaptionError(
+            f"{folder / MODEL_FILE} exists and has no checkpoints, so training would overwrite "
+            "it. Choose another --out folder."
+        )
+    with locked(folder):
+        history = _fit(data, folder, plan, strategy, verbose)
+        _write_log(folder, history)
+        plot_curves(history, folder / "curves.png")
+    return history
+
+
+def default_epochs(images: int, plan: Plan) -> int:
+    if plan.compile.get("self_critical") or "encoder_learning_rate" in plan.compile:
+        return 4
+    if plan.start_from:
+        return 10 if images < 2_000 else 5
+    return 40 if images < 100 else 20 if images < 2_000 else 8
+
+
+def _fit(
+    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int
+) -> list[dict[str, float]]:
+    epochs = plan.epochs or default_epochs(data._split("train").images, plan)
+    with strategy.scope():
+        model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
+        model.compile(**plan.compile)
+    checkpoint = Checkpoint(folder / "checkpoints")
+    callbacks: list[keras.callbacks.Callback] = [checkpoint]
+    training, validation = data.dataset("train", model, plan.batch_size), None
+    judged = data.splits.get("val", 0) >= _FEWEST_IMAGES_TO_JUDGE_BY or (
+        "val" in data.splits and plan.patience is not None
+    )
+    if "val" in data.splits:
+        validation = data.dataset("val", model, plan.batch_size)
+    if judged:
+        callbacks.append(CaptionScores(data, folder / MODEL_FILE, patience=plan.patience))
+    else:
+        logger.warning(
+            "With fewer than %d validation images, scores are too noisy to pick a model by. "
+            "The last epoch's is kept.",
+            _FEWEST_IMAGES_TO_JUDGE_BY,
+        )
+    is_chief = not model._workers().index
+    if is_chief:
+        callbacks += _loggers(folder, checkpoint)
+    model.fit(
+        training, validation_data=validation, epochs=epochs, callbacks=callbacks, verbose=verbose
+    )
+    if is_chief and not (judged and (folder / MODEL_FILE).exists()):
+        model.save(folder / MODEL_FILE, include_optimizer=False)
+    return checkpoint.history
+
+
+def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
+    if plan.compile.get("self_critical"):
+        raise CaptionError("--self-critical is a second phase. Name a trained model with --from.")
+    class_name, arguments = ARCHITECTURES[plan.architecture or DEFAULT_ARCHITECTURE]
+    vocabulary = Vocabulary.from_captions(data.captions("train"), **plan.vocabulary)
+    return getattr(models, class_name)(vocabulary, seed=plan.seed, **arguments, **plan.model)
+
+
+def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
+    path = model_path(plan.start_from)
+    base = load(path)
+    have = {
+        "architecture": base.architecture,
+        "tokenizer": base.vocabulary.tokenizer,
+        **base.get_config()["arguments"],
+    }
+    wanted = {"architecture": plan.architecture, **plan.vocabulary, **plan.model}
+    for name, value in wanted.items():
+        if name in have and value not in (None, have[name]):
+            raise CaptionError(
+                f"--from keeps the model's {name.replace('_', ' ')}, {have[name]}, so it cannot be "
+                f"{value}. Leave that option out, or train without --from."
+            )
+    options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
+    model = base.extended(
+        Vocabulary.from_captions(data.captions("train"), **options), seed=plan.seed
+    )
+    digest = hashlib.sha256(b"".join(weight.tobytes() for weight in base.get_weights()))
+    model.metadata["started_from"] = f"{path.name} ({digest.hexdigest()[:8]})"
+    return model
+
+
+def _loggers(folder: Path, checkpoint: Checkpoint) -> list[keras.callbacks.Callback]:
+    def write_log(epoch: int, logs: dict[str, float]) -> None:
+        _write_log(folder, [*checkpoint.history, {"epoch": epoch + 1, **logs}])
+
+    loggers = [keras.callbacks.LambdaCallback(on_epoch_end=write_log)]
+    if importlib.util.find_spec("tensorboard"):
+        loggers.append(keras.callbacks.TensorBoard(folder / "tensorboard", write_graph=False))
+    return loggers
+
+
+def _write_log(folder: Path, history: list[dict[str, float]]) -> None:
+    """Written whole each time, so that an interruption neither cuts nor doubles a row."""
+    with atomic_path(folder / "log.csv") as partial, partial.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in history for name in row)))
+        writer.writeheader()
+        writer.writerows({name: f"{value:.6g}" for name, value in row.items()} for row in history)
