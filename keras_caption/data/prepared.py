@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,6 +65,7 @@ class PreparedData:
     def __init__(self, folder: PathLike):
         self.folder = Path(folder)
         self._manifest = read_manifest(self.folder)
+        self._keep: Callable[[Entry], bool] = lambda entry: True
 
     def __repr__(self) -> str:
         return f"<PreparedData {self.splits}>"
@@ -102,7 +104,10 @@ class PreparedData:
         _warn_of_lost_words(split, lengths, counts)
         lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
         counts[END] = np.count_nonzero(lengths)
-        rows = plan_rows([len(entry.captions) for entry in entries], lengths, batch_size)
+        per_image = [
+            len(entry.captions) * self._keep(entry) for entry in read_entries(self.folder, split)
+        ]
+        rows = plan_rows(per_image, lengths, batch_size)
         encoder, shards, training = model._encoder, self._split(split).shards, split == "train"
         if encoder.trainable:
             files = [self.folder / shard.file for shard in shards]
@@ -141,13 +146,22 @@ class PreparedData:
             )
         return self._manifest.splits[split]
 
+    def _where(self, keep: Callable[[Entry], bool]) -> PreparedData:
+        """A view of some images, for experiments. It shares the shards and the cached features."""
+        view = PreparedData(self.folder)
+        view._keep = keep
+        return view
+
     def _entries(self, split: str) -> list[Entry]:
         self._split(split)
-        return read_entries(self.folder, split)
+        return list(filter(self._keep, read_entries(self.folder, split)))
+
+    def _kept(self, split: str) -> list[bool]:
+        return list(map(self._keep, read_entries(self.folder, split)))
 
     def _photos(self, split: str) -> Iterator[bytes]:
-        for shard in self._split(split).shards:
-            yield from read_images(self.folder / shard.file)
+        shards = (read_images(self.folder / shard.file) for shard in self._split(split).shards)
+        return itertools.compress(itertools.chain.from_iterable(shards), self._kept(split))
 
     def _features(self, split: str, encoder: Encoder, batch_size: int) -> Iterator[np.ndarray]:
         """Float16 features in the order of `_entries`."""
@@ -164,6 +178,9 @@ class PreparedData:
         else:
             files = features.cached_features(self.folder, shards, encoder)
             records = tf.data.TFRecordDataset([str(file) for file in files])
+        if not all(kept := self._kept(split)):
+            pairs = tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(kept))
+            records = pairs.filter(lambda _, keep: keep).map(lambda record, _: record)
         try:
             for batch in records.batch(batch_size):
                 yield features.parse_features(batch, encoder.feature_shape).numpy()

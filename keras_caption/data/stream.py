@@ -96,7 +96,7 @@ class Stream:
         """
         files = tf.constant([str(file) for file in self.files])
         first_image = tf.constant(np.cumsum([0, *self.images_per_file]), tf.int64)
-        rows_per_image = np.bincount(self.rows.image)
+        rows_per_image = np.bincount(self.rows.image, minlength=sum(self.images_per_file))
         first_row = tf.constant(np.cumsum([0, *rows_per_image]), tf.int64)
 
         def read(shard: tf.Tensor) -> tf.data.Dataset:
@@ -105,7 +105,7 @@ class Stream:
             records = records.concatenate(tf.data.Dataset.from_tensors("").repeat())
             images = tf.data.Dataset.range(first_image[shard], first_image[shard + 1])
             pairs = tf.data.Dataset.zip(images, records)
-            if rows_per_image.max() == 1:
+            if (rows_per_image == 1).all():
                 return pairs
             return pairs.flat_map(
                 lambda image, record: tf.data.Dataset.zip(

@@ -85,9 +85,18 @@ class Decoder(keras.Layer):
         return step
 
     def unroll(
-        self, embedded: tf.Tensor, context: Context, noise: Noise | None, feed: Feed | None = None
+        self,
+        embedded: tf.Tensor,
+        context: Context,
+        noise: Noise | None,
+        feed: Feed | None = None,
+        real: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Extras]:
-        """Every step's hidden and extras, for inputs `[time, images, lanes, embedding]`."""
+        """Every step's hidden and extras, for inputs `[time, images, lanes, embedding]`.
+
+        Where the mask `real` `[time, images, lanes]` is false, the results need not be right:
+        each step finds the other (image, lane) pairs in `context["active"]`.
+        """
         length, _, lanes, _ = shape_of(embedded)
         inputs = tf.TensorArray(embedded.dtype, length).unstack(embedded)
         state = self.start(context, lanes, length, noise)
@@ -101,7 +110,10 @@ class Decoder(keras.Layer):
             word = inputs.read(time)
             if feed is not None:
                 word = feed(time, word, hidden)
-            hidden, state, extras = self.step(word, context, state, noise and noise.at(time))
+            now = dict(context)
+            if real is not None:
+                now["active"] = tf.cast(tf.where(real[time]), tf.int32)
+            hidden, state, extras = self.step(word, now, state, noise and noise.at(time))
             collected = tf.nest.map_structure(
                 lambda array, value: array.write(time, value), collected, (hidden, extras)
             )

@@ -31,7 +31,7 @@ class TwoLayerDecoder(Decoder):
     def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
         rate = self.sizes.dropout
         image = tf.tanh(self.image(dropout(image_vector(features), rate, noise)))
-        return {"gates": self.image_gates(dropout(image, rate, noise))[:, None]}
+        return {"gates": self.image_gates(dropout(image, rate, noise))}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> State:
         empty = self.text_cell.zero_state(shape_of(context["gates"])[0], lanes)
@@ -40,8 +40,9 @@ class TwoLayerDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
-        text = self.text_cell([embedded], state[0])
-        multimodal = self.multimodal_cell([text[0]], state[1], context["gates"])
+        active = context.get("active")
+        text = self.text_cell([embedded], state[0], active)
+        multimodal = self.multimodal_cell([text[0]], state[1], active, context["gates"])
         # The output also reads the text LSTM directly, which makes two layers quick to train.
         return tf.concat([text[0], multimodal[0]], axis=-1), (text, multimodal), {}
 

@@ -38,7 +38,8 @@ class MultimodalDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
     ) -> tuple[tf.Tensor, LSTMState, Extras]:
-        state = self.cell([embedded], state)  # The image never enters the recurrence.
+        # The image never enters the recurrence.
+        state = self.cell([embedded], state, context.get("active"))
         return self.text(tf.concat([embedded, state[0]], axis=-1)) + context["image"], state, {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:

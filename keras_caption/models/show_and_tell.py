@@ -33,7 +33,7 @@ class ShowAndTellDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
     ) -> tuple[tf.Tensor, LSTMState, Extras]:
-        state = self.cell([embedded], state)
+        state = self.cell([embedded], state, context.get("active"))
         return state[0], state, {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:

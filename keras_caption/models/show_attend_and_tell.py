@@ -56,7 +56,7 @@ class AttentionDecoder(Decoder):
         )
         attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
         attended *= tf.sigmoid(self.gate(previous))
-        lstm = self.cell([embedded, attended], state["lstm"])
+        lstm = self.cell([embedded, attended], state["lstm"], context.get("active"))
         return tf.concat([embedded, lstm[0], attended], axis=-1), {**state, "lstm": lstm}, extras
 
     def look(

@@ -128,10 +128,15 @@ class TransformerDecoder(Decoder):
         return hidden, {"cache": caches, "time": state["time"] + 1}, {"attention": attention}
 
     def unroll(
-        self, embedded: tf.Tensor, context: Context, noise: Noise | None, feed: Feed | None = None
+        self,
+        embedded: tf.Tensor,
+        context: Context,
+        noise: Noise | None,
+        feed: Feed | None = None,
+        real: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Extras]:
         if feed is not None:  # Each input depends on the step before, so nothing is parallel.
-            return super().unroll(embedded, context, noise, feed)
+            return super().unroll(embedded, context, noise, feed, real)
         length, images, lanes, width = shape_of(embedded)
         times = tf.range(length)
         words = tf.transpose(tf.reshape(embedded, [length, images * lanes, width]), [1, 0, 2])

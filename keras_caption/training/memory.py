@@ -27,7 +27,7 @@ def outputs_of(
     """At each real token, what the decoder projects `[tokens, width]`, and the target."""
     inputs, targets = inputs_and_targets(decoder.in_own_order(tokens))
     embedded = (embed or decoder.words.embed)(inputs)
-    hidden, _ = decoder.unroll(embedded, decoder.read(features, None), None)
+    hidden, _ = decoder.unroll(embedded, decoder.read(features, None), None, real=targets != PAD)
     real = tf.where(targets != PAD)
     return decoder.readout(tf.gather_nd(hidden, real), None), tf.gather_nd(targets, real)
 

@@ -47,7 +47,8 @@ def token_losses(
     feed = None
     if truth_rate is not None and noise is not None:
         feed = _sampling_feed(decoder, targets, truth_rate, noise, static_shapes)
-    hidden, extras = decoder.unroll(embedded, context, noise, feed)
+    skippable = None if static_shapes else targets != PAD
+    hidden, extras = decoder.unroll(embedded, context, noise, feed, skippable)
     mask = tf.cast(targets != PAD, tf.float32)
     hidden, flat_targets = flatten(hidden), tf.reshape(targets, [-1])
     if static_shapes:

@@ -1,0 +1,108 @@
+"""A tiny encoder and tiny data, so that tests need no download. Importing it registers both."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+import keras_caption as kc
+from keras_caption.architectures import ARCHITECTURES
+from keras_caption.encoders.registry import ENCODERS, EncoderSpec
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+SHARED = ROOT / ".." / "shared" / "data"
+
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 190, 40),
+    "blue": (30, 50, 220),
+    "yellow": (240, 220, 30),
+}
+GROUNDS = {"snow": (245, 245, 245), "coal": (15, 15, 15)}
+
+ENCODERS["tiny"] = EncoderSpec(
+    "tests.support:tiny_network",
+    "tiny",
+    download_mib=0,
+    image_size=32,
+    native_grid=4,
+    default_grid=2,
+    channels=16,
+    mean=(127.5,) * 3,
+    std=(127.5,) * 3,
+)
+
+
+def tiny_network(spec, pretrained):
+    import keras
+
+    pixels = keras.Input((32, 32, 3))
+    convolution = keras.layers.Conv2D(16, 8, strides=8)
+    grid = keras.layers.Activation("tanh")(keras.layers.BatchNormalization()(convolution(pixels)))
+    if pretrained:
+        random = np.random.RandomState(0)
+        kernel = random.normal(size=(1, 1, 3, 16)) + random.normal(size=(8, 8, 3, 16))
+        convolution.set_weights([kernel / 100, random.normal(size=16) / 2])
+    return keras.Model(pixels, grid)
+
+
+def draw_ball(colour, ground, shift=0, size=(48, 40)):
+    image = Image.new("RGB", size, ground)
+    width, height = size
+    box = (width // 8 + shift, height // 8, width * 3 // 4 + shift, height * 7 // 8)
+    ImageDraw.Draw(image).ellipse(box, fill=colour)
+    return image
+
+
+def write_balls(folder, colours=COLOURS, copies=1, captions=("a {colour} ball on {ground}",)):
+    """Photos with a text file beside each. Returns each photo's path and first caption."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = {}
+    for colour, rgb in colours.items():
+        for ground, ground_rgb in GROUNDS.items():
+            for copy in range(copies):
+                path = folder / f"{colour}-{ground}-{copy}.png"
+                draw_ball(rgb, ground_rgb, shift=copy).save(path)
+                texts = [text.format(colour=colour, ground=ground) for text in captions]
+                path.with_suffix(".txt").write_text("\n".join(texts), encoding="utf-8")
+                written[path] = texts[0]
+    return written
+
+
+def tiny_model(architecture, vocabulary, **options):
+    class_name, arguments = ARCHITECTURES[architecture]
+    smaller = {"mrnn": {"multimodal_dim": 32}, "transformer": {"num_layers": 1, "num_heads": 2}}
+    options = {
+        "encoder": "tiny",
+        "embedding_dim": 32,
+        "units": 32,
+        "dropout": 0.0,
+        **smaller.get(architecture, {}),
+        **arguments,
+        **options,
+    }
+    return getattr(kc, class_name)(vocabulary, **options)
+
+
+def python_command(code, *arguments):
+    """Runs `code` in a new process that knows the tiny encoder."""
+    return [sys.executable, "-c", f"import tests.support\n{code}", *map(str, arguments)]
+
+
+def cli_command(*arguments):
+    return python_command("from keras_caption.cli.main import main; exit(main())", *arguments)
+
+
+def run(command, **environment):
+    return subprocess.run(
+        command,
+        cwd=ROOT,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
