@@ -133,14 +133,14 @@ class Captioner(StoredModel):
         """Changes the search settings that this model uses unless told otherwise. They are saved."""
         self._record.search = self._settings(**settings)
 
-    def learn(self, data: PreparedData, words: str | Sequence[str], *, seed: int = 0) -> Captioner:
+    def learn(self, data: PreparedData, words: str | Sequence[str]) -> Captioner:
         """A copy that also knows `words`, learned from every photo in `data`.
 
         Every other word keeps its id and its logits.
         """
         from keras_caption.training.new_words import learn_words
 
-        return learn_words(self, data, [words] if isinstance(words, str) else words, seed=seed)
+        return learn_words(self, data, [words] if isinstance(words, str) else words)
 
     def extended(self, vocabulary: Vocabulary, *, seed: int | None = None) -> Captioner:
         """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay."""

@@ -160,8 +160,10 @@ class TrainingLoop(TrainingStep):
     def _usual_learning_rate(self, self_critical: bool) -> float:
         if self_critical:
             return SELF_CRITICAL_LEARNING_RATE
-        is_trained = bool(np.any(self.decoders[0].words.mean_output.numpy()))
-        return self._default_learning_rate / (3 if is_trained else 1)
+        return self._default_learning_rate / (3 if self._is_trained() else 1)
+
+    def _is_trained(self) -> bool:
+        return bool(np.any(self.decoders[0].words.mean_output.numpy()))
 
     def _metric_names(self) -> list[str]:
         recipe = self._training.recipe

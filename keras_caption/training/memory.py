@@ -19,14 +19,11 @@ _MAX_PHOTOS_TO_ENCODE = 256
 
 
 def outputs_of(
-    decoder: Decoder,
-    features: tf.Tensor,
-    tokens: tf.Tensor,
-    embed: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    decoder: Decoder, features: tf.Tensor, tokens: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """At each real token, what the decoder projects `[tokens, width]`, and the target."""
     inputs, targets = inputs_and_targets(decoder.in_own_order(tokens))
-    embedded = (embed or decoder.words.embed)(inputs)
+    embedded = decoder.words.embed(inputs)
     hidden, _ = decoder.unroll(embedded, decoder.read(features, None), None, real=targets != PAD)
     real = tf.where(targets != PAD)
     return decoder.readout(tf.gather_nd(hidden, real), None), tf.gather_nd(targets, real)

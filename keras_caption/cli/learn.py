@@ -1,0 +1,59 @@
+"""Teach a trained model new words from a few captioned photos."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import shlex
+from pathlib import Path
+
+from keras_caption.cli import options
+from keras_caption.errors import CaptionError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_model(parser)
+    add = parser.add_argument
+    add(
+        "--words",
+        action="extend",
+        type=options.word_list,
+        metavar="W1,W2",
+        help="the words to learn; leave it out to see the data's frequent unknown words",
+    )
+    add("--out", metavar="FILE", help="the new .keras file")
+    add("--overwrite", action="store_true", help="allow --out to replace a file")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options.model_path(arguments.model)
+    if arguments.words is not None:
+        _check_output(arguments)
+    data, model = options.load_data(arguments), options.load_model(arguments)
+    if arguments.words is not None:
+        model.learn(data, arguments.words).save(arguments.out)
+        print(arguments.out)
+        return
+    from keras_caption.training.new_words import propose_words
+
+    proposed = propose_words(model, data)
+    if not proposed:
+        raise CaptionError(
+            "The model already knows every frequent word of these captions. To learn a rare one "
+            "anew, name it with --words."
+        )
+    for word, count in proposed:
+        print(f"{word}\t{count}")
+    suggestion = shlex.quote(",".join(word for word, _ in proposed))
+    hint = f"To learn these words, add: --words {suggestion}"
+    if arguments.out:  # A script that asked for a file must not go on as if it were there.
+        raise CaptionError(f"{arguments.out} was not written, as no words were named. {hint}")
+    logging.getLogger(__name__).warning("%s --out new.keras", hint)
+
+
+def _check_output(arguments: argparse.Namespace) -> None:
+    if not arguments.out or not arguments.out.endswith(".keras"):
+        raise CaptionError("Name the new model's file with --out. It must end in .keras.")
+    if Path(arguments.out).exists() and not arguments.overwrite:
+        raise CaptionError(f"{arguments.out} exists. Choose another name, or add --overwrite.")
