@@ -64,6 +64,13 @@ def load_pixels(photo: Photo, size: int) -> np.ndarray:
     return square_pixels(open_photo(photo), size)
 
 
+def is_one_photo(photos: object) -> bool:
+    """Whether an argument that takes a photo or several was given one."""
+    if isinstance(photos, np.ndarray):
+        return photos.ndim < 4
+    return isinstance(photos, str | bytes | os.PathLike | Image.Image)
+
+
 def find_images(folder: PathLike) -> list[Path]:
     """Every image file in a folder and below it, sorted."""
     return sorted(path for path in visible_files(folder) if is_image_name(path.name))

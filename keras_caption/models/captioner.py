@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
-from keras_caption.data.images import Photo, load_pixels, open_photo
+from keras_caption.captions import Caption
+from keras_caption.data.images import Photo, is_one_photo, load_pixels, open_photo
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.settings import (
     MAX_BEAM_WIDTH,
@@ -24,7 +24,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
 from keras_caption.models import inference
 from keras_caption.models.stored import StoredModel
-from keras_caption.models.writer import Caption, Writer
+from keras_caption.models.writer import Writer
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
@@ -66,7 +66,7 @@ class Captioner(StoredModel):
         that the caption must hold.
         """
         best = [captions[0].text for captions in self.search(photos, num_captions=1, **settings)]
-        return best[0] if _is_one_photo(photos) else best
+        return best[0] if is_one_photo(photos) else best
 
     def search(
         self,
@@ -155,12 +155,12 @@ class Captioner(StoredModel):
         return copy
 
     def export(  # type: ignore[override]
-        self, filepath: PathLike, format: str = "tf_saved_model", **options: Any
+        self, filepath: PathLike, format: str = "tf_saved_model", *args: Any, **options: Any
     ) -> None:
         """Writes a SavedModel, or with `format="tflite"` a TFLite bundle, and checks it."""
         from keras_caption.export.api import export_model
 
-        export_model(self, filepath, format, **options)
+        export_model(self, filepath, format, *args, **options)
 
     def call(self, inputs: tf.Tensor | dict[str, tf.Tensor]) -> tf.Tensor:
         """The best caption's token ids, for a batch of a data set, of pixels or of features."""
@@ -188,12 +188,6 @@ class Captioner(StoredModel):
 
     def _encode(self, photos: Any) -> Iterator[np.ndarray]:
         size = self._encoder.image_size
-        remaining = iter([photos] if _is_one_photo(photos) else photos)
+        remaining = iter([photos] if is_one_photo(photos) else photos)
         while batch := list(itertools.islice(remaining, _PHOTOS_AT_ONCE)):
             yield self._encoder.encode(np.stack([load_pixels(photo, size) for photo in batch]))
-
-
-def _is_one_photo(photos: Any) -> bool:
-    if isinstance(photos, np.ndarray):
-        return photos.ndim < 4
-    return isinstance(photos, str | bytes | os.PathLike | Image.Image)

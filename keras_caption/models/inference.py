@@ -52,6 +52,15 @@ def draw(
     return Captions(decoder.in_own_order(drawn.tokens), drawn.scores)
 
 
+def score(
+    decoders: Sequence[Decoder], features: tf.Tensor, tokens: tf.Tensor, settings: SearchSettings
+) -> tf.Tensor:
+    """`[images, lanes]`: what `search` would score the captions `[images, lanes, time]`."""
+    chosen = in_direction(decoders, settings.direction)
+    totals = [_judge(decoder, _read(decoder, features, settings), tokens) for decoder in chosen]
+    return rules.scored(tokens, tf.add_n(totals) / len(totals), settings.length_penalty).scores
+
+
 def attention_maps(
     decoder: Decoder, features: tf.Tensor, tokens: tf.Tensor, settings: SearchSettings
 ) -> tf.Tensor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.captions import Caption
 from keras_caption.decoding.constraints import Phrase, automaton
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
@@ -21,11 +22,6 @@ if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
 
 _LANES_AT_ONCE = 512
-
-
-class Caption(NamedTuple):
-    text: str
-    score: float  # the length-normalised log-probability, end token included
 
 
 class Explained(NamedTuple):

@@ -1,0 +1,79 @@
+"""What `model.export` and the `export` command call."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from keras_caption.encoders.encoder import float32_policy
+from keras_caption.errors import CaptionError
+from keras_caption.export import places, saved_model, tflite
+from keras_caption.export.bundle import write_bundle
+from keras_caption.export.formats import resolve_format
+from keras_caption.files import PathLike
+
+if TYPE_CHECKING:
+    from keras_caption.models.captioner import Captioner
+
+
+def export_model(
+    model: Captioner,
+    filepath: PathLike,
+    format: str = "tf_saved_model",
+    verbose: bool | None = None,
+    input_signature: Any = None,
+    *,
+    quantize: str = "none",
+    **settings: Any,
+) -> None:
+    """Writes an export at `filepath`, once it has been checked against the model.
+
+    Args:
+        filepath: A folder. For TFLite, a name that ends in `.tflite` gives a single file.
+        format: `"tf_saved_model"` or `"savedmodel"`; `"litert"` or `"tflite"`.
+        verbose: Whether to print where the export went.
+        input_signature: An export's input is fixed, so any other is refused.
+        quantize: For TFLite: `"none"`, `"float16"` or `"dynamic"`.
+        **settings: Search settings, as for `model.caption`. They are fixed in the export.
+    """
+    format, search = resolve_format(format, quantize), model._settings(**settings)
+    target = Path(filepath).resolve()
+    if format == "savedmodel":
+        _check_signature(input_signature, saved_model.INPUT)
+        with places.saved_model_folder(target) as folder:
+            saved_model.write_saved_model(_plain_copy(model), search, folder)
+    else:
+        _check_signature(input_signature, tflite.pixels_spec(model))
+        place = places.bundle_file if target.suffix == ".tflite" else places.bundle_folder
+        with place(target) as model_file:
+            write_bundle(_plain_copy(model), search, quantize, model_file)
+    if verbose:
+        print(f"Saved artifact at '{filepath}'. It matches the Keras model.")
+
+
+def export_next_version(model: Captioner, root: PathLike, **settings: Any) -> Path:
+    """Writes a SavedModel to `root/<next integer>`, and returns that folder."""
+    search, version = model._settings(**settings), places.NextVersion(Path(root))
+    with version.folder() as folder:
+        saved_model.write_saved_model(_plain_copy(model), search, folder)
+    return version.path
+
+
+def _plain_copy(model: Captioner) -> Captioner:
+    """In float32, whatever precision it was trained in."""
+    with float32_policy():
+        copy = model._copy()
+    copy._encoder.network()  # Loaded now, not while a graph is traced.
+    return copy
+
+
+def _check_signature(given: Any, fixed: tf.TensorSpec) -> None:
+    if given is None:
+        return
+    found = [(list(spec.shape), tf.as_dtype(spec.dtype)) for spec in tf.nest.flatten(given)]
+    if found != [(list(fixed.shape), fixed.dtype)]:
+        raise CaptionError(
+            f"This export's input is always {fixed}, but input_signature is {given}. Leave it out."
+        )

@@ -1,0 +1,109 @@
+"""The TFLite file with what a device needs beside it: words, metadata and a script."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.captions import Caption
+from keras_caption.data import pixels
+from keras_caption.data.images import MAX_PIXELS
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.errors import CaptionError
+from keras_caption.export import check, runtime, tflite
+from keras_caption.files import write_text
+from keras_caption.tokens import END, PAD, START, UNKNOWN
+
+if TYPE_CHECKING:
+    from keras_caption.models.captioner import Captioner
+
+FORMAT = "keras-caption-tflite"
+MODEL_FILE = "captioner.tflite"
+METADATA_FILE = "metadata.json"
+COMPANIONS = (METADATA_FILE, "vocabulary.txt", "caption.py")
+
+_PIXELS_IMPORT = "from keras_caption.data.pixels import square_pixels, upright_rgb\n"
+
+
+def write_bundle(
+    model: Captioner, settings: SearchSettings, quantize: str, model_file: Path
+) -> None:
+    """Writes the model and its companions into a new folder, and checks them together."""
+    folder, tokens = model_file.parent, model.vocabulary.tokens
+    if broken := [token for token in tokens if "\n" in token or "\r" in token]:
+        raise CaptionError(f"The word {broken[0]!r} has a line break. Remove it from the words.")
+    folder.mkdir()
+    model_file.write_bytes(tflite.convert(model, settings, quantize))
+    metadata = _metadata(model, settings, quantize, model_file.name)
+    write_text(folder / METADATA_FILE, json.dumps(metadata, indent=2) + "\n")
+    write_text(folder / "vocabulary.txt", "".join(f"{token}\n" for token in tokens))
+    write_text(folder / "caption.py", _script())
+    _check(model, settings, quantize, folder)
+
+
+def _script() -> str:
+    """`runtime.py`, with the source of `pixels.py` in place of its import."""
+    _, _, definitions = inspect.getsource(pixels).split('"""', 2)
+    return inspect.getsource(runtime).replace(_PIXELS_IMPORT, definitions.lstrip() + "\n")
+
+
+def _metadata(
+    model: Captioner, settings: SearchSettings, quantize: str, file_name: str
+) -> dict[str, Any]:
+    def tensor(dtype: str, *shape: int) -> dict[str, Any]:
+        return {"shape": [1, *shape], "dtype": dtype}
+
+    size, beams = model._encoder.image_size, settings.beam_width
+    features = {"features": tensor("float32", *model._encoder.feature_shape)}
+    found = {
+        "tokens": tensor("int32", beams, settings.max_length + 1),
+        "scores": tensor("float32", beams),
+    }
+    words = list(enumerate(model.vocabulary._pieces))[END + 1 :]
+    return {
+        "format": FORMAT,
+        "format_version": runtime.FORMAT_VERSION,
+        "model": file_name,
+        "architecture": model.architecture,
+        "encoder": model._encoder.name,
+        "quantize": quantize,
+        "image_size": size,
+        "max_pixels": MAX_PIXELS,
+        "search": dataclasses.asdict(settings),
+        "signatures": {
+            "encode": {"inputs": {"pixels": tensor("float32", size, size, 3)}, "outputs": features},
+            "search": {"inputs": features, "outputs": found},
+        },
+        "special_ids": {"pad": PAD, "unknown": UNKNOWN, "start": START, "end": END},
+        "no_space_before": [index for index, piece in words if not piece.startswith(" ")],
+    }
+
+
+def _check(model: Captioner, settings: SearchSettings, quantize: str, folder: Path) -> None:
+    device = _open(folder)
+    probes = check.probe_pixels(model._encoder.image_size)
+    features = np.stack([device.encode(probe) for probe in probes])
+    beams = [device.search(row) for row in features]
+    tokens, scores = (np.stack(values)[:, 0] for values in zip(*beams, strict=True))
+    if quantize == "none":
+        best = [Caption(device.text(ids), score) for ids, score in zip(tokens, scores, strict=True)]
+        check.same_captions(model, settings, probes, best)
+    else:
+        check.similar_features(model, probes, features)
+        check.similar_search(model, settings, features, tokens, scores)
+
+
+def _open(folder: Path) -> runtime.Captioner:
+    """ai-edge-litert is optional where a model is exported, as TensorFlow has an interpreter."""
+    try:
+        return runtime.Captioner(folder)
+    except ImportError:
+        with warnings.catch_warnings(action="ignore"):  # that it is deprecated
+            return runtime.Captioner(folder, interpreter=tf.lite.Interpreter)

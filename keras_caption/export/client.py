@@ -1,0 +1,142 @@
+"""Asking TensorFlow Serving for captions over REST. Loads no TensorFlow."""
+
+from __future__ import annotations
+
+import base64
+import io
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, overload
+
+import requests
+
+from keras_caption.captions import Caption
+from keras_caption.data.images import Photo, PhotoError, is_one_photo, open_photo
+from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
+from keras_caption.errors import CaptionError
+
+_PHOTOS_AT_ONCE = 8
+_MODEL_URL = re.compile(
+    r"(?P<scheme>https?://)?"
+    r"(?P<model>[^/\s]+(?:/[^/\s]+)*?/v1/models/[^/:\s]+(?:/(?:versions/\d+|labels/[^/:\s]+))?)"
+    r"/?(?::predict)?/?"
+)
+_SENT_AS_IT_IS = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
+# The export's own refusals, and those of TensorFlow's decoders.
+_ABOUT_THE_IMAGE = re.compile(r"the image|image file|\b(?:jpeg|png|webp)\b", re.IGNORECASE)
+
+
+class ServingClient:
+    """Captions photos with an exported model that TensorFlow Serving runs.
+
+    Args:
+        url: Such as `http://localhost:8501/v1/models/captioner`, optionally with `/versions/N`.
+        timeout: Seconds to wait for the connection, and for the answer to each request.
+    """
+
+    def __init__(self, url: str, timeout: float = 60.0):
+        parts = _MODEL_URL.fullmatch(url.strip())
+        if parts is None:
+            raise CaptionError(
+                f"{url!r} is not a model's URL. Write it as http://HOST:8501/v1/models/NAME."
+            )
+        if not 0 < timeout < math.inf:
+            raise CaptionError(f"timeout must be a number of seconds above 0, but is {timeout}.")
+        self.url = f"{parts['scheme'] or 'http://'}{parts['model']}:predict"
+        self.timeout = timeout
+
+    @overload
+    def caption(self, photos: Photo) -> str: ...
+    @overload
+    def caption(self, photos: Iterable[Photo]) -> list[str]: ...
+
+    def caption(self, photos: Any) -> str | list[str]:
+        """The best caption of a photo, or of each of several."""
+        best = [captions[0].text for captions in self.search(photos)]
+        return best[0] if is_one_photo(photos) else best
+
+    def search(self, photos: Any, num_captions: int | None = None) -> list[list[Caption]]:
+        """For each photo, (`text`, `score`) pairs, best first: the whole beam by default."""
+        if num_captions is not None:
+            check_whole_number("num_captions", num_captions, 1, MAX_BEAM_WIDTH)
+        remaining, found = iter([photos] if is_one_photo(photos) else photos), []
+        while batch := list(itertools.islice(remaining, _PHOTOS_AT_ONCE)):
+            for beam in self._beams(self._post(batch), len(batch)):
+                if len(beam) < (num_captions or 0):
+                    raise CaptionError(
+                        f"The server's model was exported with a beam width of {len(beam)}. Ask "
+                        f"for fewer captions, or export it with --beam-width {num_captions}."
+                    )
+                found.append([caption for caption in beam if caption.text][:num_captions])
+        if not all(found):
+            raise CaptionError(f"{self.url} found no caption. Export the model again.")
+        return found
+
+    def _post(self, photos: list[Photo]) -> requests.Response:
+        images = [{"b64": base64.b64encode(_encoded(photo)).decode()} for photo in photos]
+        request = {"signature_name": "beam_search", "instances": images}
+        try:
+            response = requests.post(self.url, json=request, timeout=self.timeout)
+        except requests.Timeout:
+            raise CaptionError(
+                f"{self.url} did not answer in {self.timeout:g} seconds. Raise the timeout."
+            ) from None
+        except requests.RequestException as error:
+            raise CaptionError(
+                f"Cannot reach {self.url} ({type(error).__name__}). Check that the server is "
+                "running, and that this is its REST port, usually 8501."
+            ) from error
+        if not response.ok:
+            raise self._refusal(response, photos)
+        return response
+
+    def _refusal(self, response: requests.Response, photos: list[Photo]) -> CaptionError:
+        try:
+            reason = " ".join(str(response.json()["error"]).split())[:500]
+        except (ValueError, KeyError, TypeError):
+            reason = response.reason
+        if response.status_code == 413:
+            reason = "the request is too large. Send a smaller photo."
+        elif not (response.status_code == 400 and _ABOUT_THE_IMAGE.search(reason)):
+            return CaptionError(
+                f"{self.url} answered {response.status_code}: {reason.rstrip('.')}. Check the "
+                "model's name and version, and that `keras-caption export` wrote it."
+            )
+        names = (os.fspath(p) if isinstance(p, str | os.PathLike) else "An image" for p in photos)
+        problem = f"was refused by the server: {reason}"
+        error = PhotoError(f"{' or '.join(dict.fromkeys(names))} {problem}")
+        error.problem = problem
+        return error
+
+    def _beams(self, response: requests.Response, count: int) -> list[list[Caption]]:
+        try:
+            beams = [
+                list(map(Caption, row["captions"], map(float, row["scores"])))
+                for row in response.json()["predictions"]
+            ]
+        except (ValueError, KeyError, TypeError):
+            beams = []
+        if len(beams) != count:
+            raise CaptionError(
+                f"{self.url} did not answer with captions. Check that it is TensorFlow Serving, "
+                "with a model from `keras-caption export`."
+            )
+        return beams
+
+
+def _encoded(photo: Photo) -> bytes:
+    """The photo's own file if the graph reads every kind of its format, or else a PNG.
+
+    It is decoded here first, because one bad photo would fail the server's whole batch.
+    """
+    image = open_photo(photo)
+    contents = Path(photo).read_bytes() if isinstance(photo, str | os.PathLike) else photo
+    if isinstance(contents, bytes) and _SENT_AS_IT_IS.match(contents):
+        return contents
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=1)
+    return png.getvalue()

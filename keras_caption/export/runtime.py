@@ -1,0 +1,94 @@
+"""Captions photos with the TFLite model beside this file: python caption.py PHOTO...
+
+It needs only: pip install numpy pillow ai-edge-litert
+"""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_caption.data.pixels import square_pixels, upright_rgb
+
+FORMAT_VERSION = 1
+
+
+class Captioner:
+    """An exported bundle. `Captioner(folder).caption("dog.jpg")` gives a string."""
+
+    def __init__(self, folder: str | Path, threads: int | None = None, interpreter: Any = None):
+        if interpreter is None:
+            from ai_edge_litert import interpreter as litert
+
+            interpreter = litert.Interpreter
+        folder = Path(folder)
+        self.metadata = json.loads((folder / "metadata.json").read_bytes())
+        if self.metadata["format_version"] != FORMAT_VERSION:
+            raise ValueError("metadata.json is of another version. Use the caption.py beside it.")
+        tokens = (folder / "vocabulary.txt").read_text(encoding="utf-8").split("\n")[:-1]
+        self._pieces = [f" {token}" for token in tokens]
+        for index in self.metadata["no_space_before"]:
+            self._pieces[index] = tokens[index].removeprefix("##")
+        for index in self.metadata["special_ids"].values():
+            self._pieces[index] = ""
+        self._model = interpreter(
+            model_path=str(folder / self.metadata["model"]),
+            num_threads=threads or min(4, os.cpu_count() or 1),
+        )
+        self._encode = self._model.get_signature_runner("encode")
+        self._search = self._model.get_signature_runner("search")
+
+    def caption(self, photo: Any) -> str:
+        """The best caption of a path or an open binary file."""
+        tokens, _ = self.search(self.encode(self.pixels(photo)))
+        return self.text(tokens[0])
+
+    def pixels(self, photo: Any) -> np.ndarray:
+        with Image.open(photo) as image:
+            if image.width * image.height > self.metadata["max_pixels"]:
+                raise ValueError("it has too many pixels. Scale it down.")
+            return square_pixels(upright_rgb(image), self.metadata["image_size"])
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        """`[size, size, 3]` in 0..255 to the features of one photo."""
+        return self._encode(pixels=pixels[None].astype(np.float32))["features"][0]
+
+    def search(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every beam's token ids and score, best first."""
+        found = self._search(features=features[None])
+        return found["tokens"][0], found["scores"][0]
+
+    def text(self, tokens: np.ndarray) -> str:
+        return "".join(self._pieces[token] for token in tokens).strip()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Prints path<TAB>caption for each photo.")
+    parser.add_argument("photos", nargs="+", metavar="PHOTO")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: the cores, up to 4")
+    arguments = parser.parse_args()
+    try:
+        captioner = Captioner(Path(__file__).resolve().parent, arguments.threads)
+    except ImportError as error:
+        sys.exit(f"error: {error}. Run: pip install ai-edge-litert")
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}. Keep the four exported files together in one folder.")
+    failed = False
+    for path in arguments.photos:
+        try:
+            caption = captioner.caption(path)
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            print(f"error: {path} cannot be read as a photo: {error}", file=sys.stderr)
+            failed = True
+        else:
+            print(f"{path}\t{caption}", flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
