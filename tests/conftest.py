@@ -6,6 +6,9 @@ import pytest
 import keras_caption as kc
 from tests import support
 
+# Threads cost tiny models more than they give.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -81,9 +81,11 @@ def parse_features(records: tf.Tensor, shape: tuple[int, int]) -> tf.Tensor:
 
 
 def damaged_records_error(error: tf.errors.DataLossError) -> CaptionError:
+    lines = error.message.splitlines()
+    cause = next((line.strip() for line in lines if ".tfrecord" in line), "its checksum is wrong")
     return CaptionError(
-        f"A shard is damaged: {error.message.splitlines()[0]}\nDelete the file and run the command "
-        "again: cached features are recomputed, and `prepare` rewrites a missing shard of photos."
+        f"A shard is damaged: {cause}\nDelete the file and run the command again: cached features "
+        "are recomputed, and `prepare` rewrites a missing shard of photos."
     )
 
 

@@ -1,4 +1,4 @@
-"""BLSTM-S: two causal decoders, one reading backward (Wang et al. 2016), with scheduled sampling."""
+"""BLSTM-S: a forward and a backward decoder (Wang et al. 2016), with scheduled sampling."""
 
 from __future__ import annotations
 

@@ -130,7 +130,7 @@ class Captioner(StoredModel):
         return AttentionPicture(image, found.pieces, found.attention, found.caption.text, hard)
 
     def set_search_defaults(self, **settings: Any) -> None:
-        """Changes the search settings that this model uses unless told otherwise. They are saved."""
+        """Changes the search settings that this model uses by default. They are saved with it."""
         self._record.search = self._settings(**settings)
 
     def learn(self, data: PreparedData, words: str | Sequence[str]) -> Captioner:

@@ -21,7 +21,7 @@ def choose_strategy() -> tf.distribute.Strategy:
         except (ValueError, LookupError, TypeError) as error:
             raise CaptionError(
                 'TF_CONFIG must look like {"cluster": {"worker": ["host:port", ...]}, "task": '
-                f'{{"type": "worker", "index": 0}}}}, but reading it gave {error!r}. Fix or unset it.'
+                f'{{"type": "worker", "index": 0}}}}, but gave {error!r}. Fix or unset it.'
             ) from error
         return tf.distribute.MultiWorkerMirroredStrategy()
     if len(tf.config.list_physical_devices("GPU")) > 1:

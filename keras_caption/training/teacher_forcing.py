@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def inputs_and_targets(tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`[images, lanes, time]` to two `[time, images, lanes]`. A step reads the word before its own."""
+    """`[images, lanes, time]` to two `[time, images, lanes]`, the inputs one word behind."""
     targets = tf.transpose(tokens, [2, 0, 1])
     return tf.pad(targets[:-1], [[1, 0], [0, 0], [0, 0]], constant_values=START), targets
 

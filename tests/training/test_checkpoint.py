@@ -1,0 +1,102 @@
+import errno
+import shutil
+
+import keras
+import numpy as np
+import pytest
+
+import keras_caption as kc
+from keras_caption.files import locked
+from tests import support
+
+
+def at_step(epoch, action):
+    state = {}
+    return keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda number, logs: state.update(epoch=number),
+        on_train_batch_end=lambda batch, logs: state["epoch"] == epoch and action(),
+    )
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def fit(data, folder, *callbacks, architecture="nic", epochs=4, model=None, **options):
+    model = model or support.tiny_model(architecture, data.vocabulary, dropout=0.2)
+    model.compile(**options)
+    checkpoint = kc.Checkpoint(folder)
+    dataset = data.dataset("train", model, batch_size=3)
+    model.fit(dataset, epochs=epochs, callbacks=[checkpoint, *callbacks], verbose=0)
+    return model, checkpoint
+
+
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(ball_data, tmp_path):
+    def run(folder, *callbacks):
+        scores = kc.CaptionScores(ball_data, split="train", patience=4)
+        options = {"architecture": "hard", "scheduled_sampling": True}
+        model, checkpoint = fit(ball_data, tmp_path / folder, scores, *callbacks, **options)
+        return model.get_weights(), checkpoint.history, (scores.best, scores.wait)
+
+    weights, history, best = run("unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        run("broken", at_step(2, interrupt))
+    resumed_weights, resumed_history, resumed_best = run("broken", at_step(0, pytest.fail))
+    for pair in zip(weights, resumed_weights, strict=True):
+        np.testing.assert_array_equal(*pair)
+    assert (resumed_history, resumed_best) == (history, best)
+    assert [row["truth_rate"] for row in history] == pytest.approx(
+        [31 / 32, 29 / 32, 27 / 32, 25 / 32]
+    )
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Two of four epochs, written by the release that introduced format 1."""
+    return shutil.copytree(support.FIXTURES / "checkpoint-v1", tmp_path / "run")
+
+
+def small_model(data):
+    return support.tiny_model("nic", data.vocabulary, embedding_dim=4, units=4)
+
+
+@pytest.fixture
+def data():
+    return kc.prepare(support.FIXTURES / "prepared-v1")
+
+
+def test_a_checkpoint_of_format_1_resumes(data, stored):
+    model, checkpoint = fit(data, stored, at_step(1, pytest.fail), model=small_model(data))
+    assert [row["epoch"] for row in checkpoint.history] == [1, 2, 3, 4]
+    assert int(model.optimizer.iterations) == 4 * len(data.dataset("train", model, batch_size=3))
+
+
+def test_each_fault_is_named_and_leaves_the_checkpoint(data, ball_data, stored, monkeypatch):
+    before = (stored / "checkpoint.npz").read_bytes()
+
+    def refused(cause, *callbacks, data=data, model=None, **options):
+        with pytest.raises(kc.CaptionError, match=cause):
+            fit(data, stored, *callbacks, model=model or small_model(data), **options)
+        assert [path.name for path in stored.glob("*.npz")] == ["checkpoint.npz"]
+        assert (stored / "checkpoint.npz").read_bytes() == before
+
+    def full_disk(file, **arrays):
+        file.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    refused("epochs was 4 and is now 5", epochs=5)
+    refused("label_smoothing was 0.1", label_smoothing=0.0)
+    refused("the data was", data=ball_data)
+    with locked(stored):
+        refused("Another process")
+    model = small_model(data)
+    bias = model.decoders[0].words.bias
+    refused("NaN", at_step(2, lambda: bias.assign(bias * np.nan)), model=model)
+    monkeypatch.setattr(np, "savez", full_disk)
+    refused("No space left")
+
+
+def test_a_damaged_checkpoint_is_not_trusted(data, stored):
+    (stored / "checkpoint.npz").write_bytes((stored / "checkpoint.npz").read_bytes()[:-50])
+    with pytest.raises(kc.CaptionError, match="damaged"):
+        fit(data, stored, model=small_model(data))

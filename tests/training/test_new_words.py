@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_caption as kc
+from keras_caption.architectures import ARCHITECTURES
+from keras_caption.training.memory import outputs_of
+from keras_caption.training.new_words import propose_words
+from tests import support
+
+
+def lesson(folder, name, colour):
+    photos = support.write_balls(folder / name, {name: colour}, copies=3)
+    return kc.prepare(folder / name), photos
+
+
+@pytest.fixture(scope="module")
+def purple(tmp_path_factory):
+    return lesson(tmp_path_factory.mktemp("lesson"), "purple", (230, 20, 230))
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_old_ids_weights_and_logits_are_exactly_unchanged(architecture, trained, ball_data, purple):
+    model = trained(architecture)
+    student = model.learn(purple[0], "Purple")
+    size = len(model.vocabulary)
+    assert student.vocabulary.tokens == (*model.vocabulary.tokens, "purple")
+    batch = next(iter(ball_data.dataset("train", model)))
+    for decoders in zip(model.decoders, student.decoders, strict=True):
+        old, new = (
+            decoder.words.logits(
+                outputs_of(decoder, model._standardized(batch), batch["tokens"])[0]
+            )
+            for decoder in decoders
+        )
+        np.testing.assert_array_equal(new[:, :size], old)
+    assert sum("purple" in caption for caption in student.caption(list(purple[1]))) >= 3
+
+
+def test_words_are_said_where_they_belong_and_learning_repeats_after_saving(
+    trained, balls, purple, tmp_path
+):
+    cyan = lesson(tmp_path, "cyan", (20, 230, 230))
+    trained("mrnn").learn(purple[0], "purple").save(tmp_path / "model.keras")
+    student = kc.load(tmp_path).learn(cyan[0], ["cyan"])
+    expected = {**balls, **purple[1], **cyan[1]}
+    assert student.caption(list(expected)) == list(expected.values())
+    assert student.metadata["learned_words"] == ["purple", "cyan"]
+
+
+def test_the_new_bias_is_the_old_words_mean_once_centred(trained, purple):
+    words = trained("mrnn").learn(purple[0], "purple").decoders[0].words
+    centred = words.logits(tf.identity(words.mean_output)[None])[0].numpy()
+    assert centred[-1] == pytest.approx(centred[:-1].mean(), abs=1e-4)
+
+
+def test_a_known_word_is_learned_anew_and_no_other_is_touched(trained, purple):
+    model = trained("mrnn").extended(kc.Vocabulary(["purple", "cube"]))
+    student = model.learn(purple[0], "purple")
+    assert student.vocabulary.tokens == model.vocabulary.tokens
+    old, new = (each.decoders[0].words.embedding.numpy() for each in (model, student))
+    assert np.flatnonzero((old != new).any(axis=1)).tolist() == [len(model.vocabulary) - 2]
+    assert "purple" in student.caption(next(iter(purple[1])))
+
+
+def test_frequent_unknown_words_are_proposed(trained, purple):
+    assert propose_words(trained("nic"), purple[0]) == [("purple", 6)]
+
+
+def test_mistakes_are_named(trained, ball_data, purple):
+    with pytest.raises(kc.CaptionError, match="'violet' is in none"):
+        trained("nic").learn(purple[0], ["purple", "violet"])
+    with pytest.raises(kc.CaptionError, match="not tied"):
+        support.tiny_model("mrnn", ball_data.vocabulary, tie_output=False).learn(
+            purple[0], "purple"
+        )
+    with pytest.raises(kc.CaptionError, match="not been trained"):
+        support.tiny_model("mrnn", ball_data.vocabulary).learn(purple[0], "purple")

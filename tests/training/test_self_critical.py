@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from pycocoevalcap.cider.cider import Cider
+
+import keras_caption as kc
+from keras_caption.architectures import ARCHITECTURES
+from keras_caption.tokens import END
+from keras_caption.training.reward import CiderReward
+
+
+def random_captions(random, *shape):
+    tokens = np.zeros((*shape, 12), np.int32)
+    for index in np.ndindex(shape):
+        length = random.integers(2, 11)
+        tokens[index][: length + 1] = [*random.integers(4, 12, length), END]
+    return tokens
+
+
+def as_text(lanes):
+    return [" ".join(str(token) for token in ids if token) for ids in lanes if ids.any()]
+
+
+def test_the_reward_is_the_reference_scorers_cider_with_the_end_token_as_a_word():
+    random = np.random.default_rng(0)
+    references, samples = random_captions(random, 30, 3), random_captions(random, 30, 2)
+    references[::2, 2] = 0
+    samples[:5, 0] = references[:5, 1]
+    rewards = CiderReward(np.split(references, 3))(tf.constant(samples), tf.constant(references))
+    for lane in range(2):
+        _, expected = Cider().compute_score(
+            dict(enumerate(map(as_text, references))),
+            dict(enumerate(map(as_text, samples[:, lane : lane + 1]))),
+        )
+        np.testing.assert_allclose(rewards[:, lane], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_it_raises_the_reward(architecture, trained, ball_data):
+    model = trained(architecture)._copy()
+    model.compile(self_critical=True, learning_rate=0.004)
+    dataset = ball_data.dataset("train", model, batch_size=8).repeat(12)
+    rewards = model.fit(dataset, epochs=3, verbose=0).history["reward"]
+    assert rewards[-1] > rewards[0] + 0.5
+
+
+def test_it_does_not_go_with_scheduled_sampling(trained):
+    with pytest.raises(kc.CaptionError, match="own samples"):
+        trained("nic")._copy().compile(self_critical=True, scheduled_sampling=True)

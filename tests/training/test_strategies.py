@@ -1,0 +1,81 @@
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_caption as kc
+from keras_caption.data import shards
+from keras_caption.training.strategies import choose_strategy
+from tests import support
+from tests.training.distributed_run import exact
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Sixteen photos in several shards, with captions of uneven number and length."""
+    folder = tmp_path_factory.mktemp("uneven")
+    for index, (photo, text) in enumerate(support.write_balls(folder / "photos", copies=2).items()):
+        captions = [text + " now" * (index % 4), "a ball"][: 1 + index % 2]
+        photo.with_suffix(".txt").write_text("\n".join(captions))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "MAX_SHARD_IMAGES", 6)
+        data = kc.prepare(folder / "photos", folder / "prepared", split="train")
+    assert len(data._split("train").shards) > 2
+    return data
+
+
+@pytest.fixture(scope="module")
+def one_device(data):
+    return exact(data, tf.distribute.get_strategy())
+
+
+def run(mode, data, folder, **environment):
+    code = "from tests.training.distributed_run import main; main()"
+    result = support.run(support.python_command(code, mode, data.folder, folder), **environment)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return np.load(folder.with_suffix(".npz"))
+
+
+def check(result, one_device):
+    np.testing.assert_allclose(result["weights"], one_device["weights"], atol=2e-5)
+    np.testing.assert_allclose(result["losses"], one_device["losses"], rtol=1e-4)
+    assert result["noisy_losses"][-1] < 0.9 * result["noisy_losses"][0]
+    assert result["baselines"][0] > 0
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_two_devices_match_one(data, one_device, tmp_path):
+    result = run("mirrored", data, tmp_path / "run")
+    check(result, one_device)
+    assert result["baselines"][0] == result["baselines"][1]
+    assert kc.load(tmp_path / "run" / "best.keras").architecture == "hard"
+
+
+def test_two_workers_match_one_device_and_only_the_chief_writes(data, one_device, tmp_path):
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+
+    def worker(index):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        return run("workers", data, tmp_path / f"worker{index}", TF_CONFIG=config)
+
+    with ThreadPoolExecutor(2) as pool:
+        chief, other = pool.map(worker, range(2))
+    check(chief, one_device)
+    check(other, one_device)
+    assert chief["baselines"] == other["baselines"]
+    assert (tmp_path / "worker0" / "best.keras").exists()
+    assert not (tmp_path / "worker1").exists()
+
+
+def test_a_malformed_tf_config_is_explained(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {}}')
+    with pytest.raises(kc.CaptionError, match="TF_CONFIG must look like"):
+        choose_strategy()
