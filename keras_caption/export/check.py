@@ -53,7 +53,7 @@ def similar_features(model: Captioner, pixels: np.ndarray, features: np.ndarray)
     """A quantised encoder's features must point the way that Keras's do."""
     expected = np.asarray(model.standardize(model._encoder.encode(pixels)), np.float64)
     lengths = np.linalg.norm(expected) * np.linalg.norm(features.astype(np.float64))
-    if not np.vdot(expected, features) >= _QUANTISED_SIMILARITY * lengths:
+    if not np.vdot(expected, features) > _QUANTISED_SIMILARITY * lengths:
         raise _mismatch("its encoder gives other features", quantised=True)
 
 

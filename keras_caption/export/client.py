@@ -20,6 +20,7 @@ from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
 
 _PHOTOS_AT_ONCE = 8
+_LONGEST_REASON = 1000
 _MODEL_URL = re.compile(
     r"(?P<scheme>https?://)?"
     r"(?P<model>[^/\s]+(?:/[^/\s]+)*?/v1/models/[^/:\s]+(?:/(?:versions/\d+|labels/[^/:\s]+))?)"
@@ -28,6 +29,7 @@ _MODEL_URL = re.compile(
 _SENT_AS_IT_IS = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 # The export's own refusals, and those of TensorFlow's decoders.
 _ABOUT_THE_IMAGE = re.compile(r"the image|image file|\b(?:jpeg|png|webp)\b", re.IGNORECASE)
+_ASSERTION = re.compile(r"assertion failed: \[((?:[^]]|] \[(?!\[))*)]")
 
 
 class ServingClient:
@@ -96,7 +98,7 @@ class ServingClient:
 
     def _refusal(self, response: requests.Response, photos: list[Photo]) -> CaptionError:
         try:
-            reason = " ".join(str(response.json()["error"]).split())[:500]
+            reason = " ".join(str(response.json()["error"]).split())[:_LONGEST_REASON]
         except (ValueError, KeyError, TypeError):
             reason = response.reason
         if response.status_code == 413:
@@ -106,6 +108,8 @@ class ServingClient:
                 f"{self.url} answered {response.status_code}: {reason.rstrip('.')}. Check the "
                 "model's name and version, and that `keras-caption export` wrote it."
             )
+        if asserted := _ASSERTION.search(reason):
+            reason = asserted[1].replace("] [", " ")
         names = (os.fspath(p) if isinstance(p, str | os.PathLike) else "An image" for p in photos)
         problem = f"was refused by the server: {reason}"
         error = PhotoError(f"{' or '.join(dict.fromkeys(names))} {problem}")

@@ -1,0 +1,81 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_caption as kc
+from keras_caption.cli.main import main
+from keras_caption.export import runtime, saved_model
+from tests import support
+from tests.export.photos import encoded, patches
+
+
+@pytest.fixture
+def mixed_precision():
+    keras.config.set_dtype_policy("mixed_float16")
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
+    """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
+    pieces = kc.Vocabulary(["dog", "##s", "'s", "狗"], "wordpiece")
+    model = support.tiny_model("hard", pieces).extended(kc.Vocabulary(["café", "跑"], "wordpiece"))
+    model.backbone = model._encoder.own_network()
+    words = model.decoders[0].words
+    words.bias.assign([0, 0, 0, -20] + [0] * 6)
+    # No word may repeat and the end is dear, so a caption holds every word.
+    model.set_search_defaults(beam_width=2, max_length=6, no_repeat_ngram=1, length_penalty=2.0)
+    settings = {"likeliest_location": True}
+    photo = tmp_path / "photo.png"
+    photo.write_bytes(encoded(patches((32, 32)).convert("RGB"), "PNG"))
+
+    model.export(tmp_path / "server", verbose=True, **settings)
+    assert str(tmp_path / "server") in capsys.readouterr().out
+    model.export(tmp_path / "device", "litert", **settings)
+    assert not capsys.readouterr().out
+
+    keras.config.set_dtype_policy("float32")
+    expected = model._copy().search(photo, **settings)[0]
+    assert all(word in expected[0].text for word in ("dog", "'s", "狗", "café", "跑"))
+    with saved_model.served(tmp_path / "server") as predict:
+        found = predict("beam_search", [photo.read_bytes()])
+    assert [text.decode() for text in found["captions"][0]] == [text for text, _ in expected]
+    np.testing.assert_allclose(found["scores"][0], [score for _, score in expected], atol=1e-5)
+    device = runtime.Captioner(tmp_path / "device")
+    assert device.caption(photo) == expected[0].text
+    for ids in itertools.product(range(len(model.vocabulary)), repeat=2):
+        assert device.text(ids) == model.vocabulary.decode(ids)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": "onnx"}, "format must be one of"),
+        ({"format": "tflite", "quantize": "int4"}, "quantize must be one of"),
+        ({"quantize": "dynamic"}, "Only the tflite format"),
+        ({"beam_width": 0}, "beam_width"),
+        ({"direction": "backward"}, "Only a bidirectional"),
+        ({"input_signature": [tf.TensorSpec([None, 32, 32, 3])]}, "input is always"),
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_written(trained, tmp_path, options, message):
+    with pytest.raises(kc.CaptionError, match=message):
+        trained("nic").export(tmp_path / "new" / "1", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_writes_the_next_version_and_a_bundle(trained, balls, tmp_path, capsys):
+    trained("nic").save(tmp_path / "model.keras")
+    command = ["export", "--model", str(tmp_path / "model.keras"), "--max-length", "2"]
+    (tmp_path / "root" / "4").mkdir(parents=True)
+    assert main([*command, "--format", "savedmodel", "--out", str(tmp_path / "root")]) == 0
+    assert capsys.readouterr().out == f"{tmp_path / 'root' / '5'}\n"
+    assert (tmp_path / "root" / "5" / "saved_model.pb").is_file()
+    out = tmp_path / "device"
+    assert main([*command, "--format", "tflite", "--quantize", "dynamic", "--out", str(out)]) == 0
+    device = runtime.Captioner(out)
+    assert device.metadata["quantize"] == "dynamic"
+    assert len(device.caption(next(iter(balls))).split()) <= 2

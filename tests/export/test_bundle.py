@@ -1,0 +1,101 @@
+import json
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_caption.export import bundle, runtime
+from tests import support
+from tests.export.photos import encoded, exif
+
+WITHOUT_TENSORFLOW = """
+import runpy, sys
+sys.modules.update(tensorflow=None, keras=None, keras_caption=None)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def run_script(folder, *photos):
+    return support.run([sys.executable, "-c", WITHOUT_TENSORFLOW, folder / "caption.py", *photos])
+
+
+@pytest.mark.parametrize("architecture", support.ARCHITECTURES)
+def test_every_architecture_gives_the_beam_of_keras(exported, trained, balls, architecture):
+    folder = exported(architecture, "tflite")
+    device = runtime.Captioner(folder)
+    for path, beam in zip(balls, trained(architecture).search(balls), strict=True):
+        tokens, scores = device.search(device.encode(device.pixels(path)))
+        assert device.text(tokens[0]) == beam[0].text
+        np.testing.assert_allclose(scores, [score for _, score in beam], atol=1e-3)
+    codes = schema.ModelT.InitFromPackedBuf((folder / "captioner.tflite").read_bytes(), 0)
+    assert not any(code.customCode for code in codes.operatorCodes)
+
+
+def test_the_metadata_describes_the_tensors(exported, trained):
+    folder = exported("soft", "tflite")
+    metadata = json.loads((folder / "metadata.json").read_text())
+    interpreter = Interpreter(str(folder / "captioner.tflite"))
+    assert interpreter.get_signature_list().keys() == {"encode", "search"}
+    for name, sides in metadata["signatures"].items():
+        runner = interpreter.get_signature_runner(name)
+        actual = {"inputs": runner.get_input_details(), "outputs": runner.get_output_details()}
+        for side, tensors in actual.items():
+            assert sides[side] == {
+                key: {"shape": list(found["shape_signature"]), "dtype": found["dtype"].__name__}
+                for key, found in tensors.items()
+            }
+    words = (folder / "vocabulary.txt").read_text().splitlines()
+    assert tuple(words) == trained("soft").vocabulary.tokens
+    assert words[metadata["special_ids"]["end"]] == "<end>"
+
+
+def test_the_script_runs_alone_and_survives_a_bad_photo(exported, balls, tmp_path):
+    bad, turned = tmp_path / "bad.jpg", tmp_path / "turned.jpg"
+    bad.write_text("not a photo")
+    ball = support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"])
+    turned.write_bytes(encoded(ball.rotate(90, expand=True), "JPEG", exif=exif(6)))
+    result = run_script(exported("soft", "tflite"), bad, *balls, turned)
+    expected = {**balls, turned: "a red ball on coal"}
+    assert result.stdout.splitlines() == [f"{path}\t{text}" for path, text in expected.items()]
+    assert result.returncode == 1
+    assert f"{bad} cannot be read" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_float16_is_smaller_and_still_right(exported, trained, balls, tmp_path):
+    trained("soft").export(tmp_path, "tflite", quantize="float16")
+    assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
+    half, full = (f / "captioner.tflite" for f in (tmp_path, exported("soft", "tflite")))
+    assert half.stat().st_size < 0.8 * full.stat().st_size
+
+
+def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, balls, tmp_path):
+    file = tmp_path / "balls.tflite"
+    trained("soft").export(file, "litert", quantize="dynamic")
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.stat().st_size < (exported("soft", "tflite") / "captioner.tflite").stat().st_size
+    with zipfile.ZipFile(file) as archive:
+        archive.extractall(tmp_path)
+    assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
+
+
+def test_the_check_does_without_litert(exported, trained, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    model = trained("soft")
+    bundle._check(model, model._settings(), "none", exported("soft", "tflite"))
+
+
+def test_a_bundle_of_version_1_still_runs(balls):
+    device = runtime.Captioner(support.FIXTURES / "bundle-v1")
+    assert list(map(device.caption, balls)) == list(balls.values())
+
+
+def test_a_bundle_of_another_version_is_refused(exported, balls, tmp_path):
+    folder = shutil.copytree(exported("soft", "tflite"), tmp_path / "bundle")
+    (folder / "metadata.json").write_text('{"format_version": 2}')
+    result = run_script(folder, next(iter(balls)))
+    assert result.returncode == 1 and "another version" in result.stderr

@@ -1,0 +1,74 @@
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_caption as kc
+from keras_caption.captions import Caption
+from keras_caption.export import bundle, check, saved_model
+
+PROBES = check.probe_pixels(32)
+
+
+@pytest.fixture
+def soft(trained):
+    return trained("soft")
+
+
+def test_one_stray_caption_passes_but_not_two_or_other_scores(soft):
+    best = [beam[0] for beam in soft.search(PROBES)]
+    stray = [Caption("ball", caption.score) for caption in best]
+    check.same_captions(soft, soft._settings(), PROBES, stray[:1] + best[1:])
+    for wrong in (
+        stray[:2] + best[2:],
+        [Caption(text, score - 0.1) for text, score in best],
+        [Caption("", np.nan), *best[1:]],
+        [beam[1] for beam in soft.search(PROBES)],
+    ):
+        with pytest.raises(kc.CaptionError, match="does not match the Keras model"):
+            check.same_captions(soft, soft._settings(), PROBES, wrong)
+
+
+def test_either_side_of_a_tie_passes(soft):
+    model = soft._copy()
+    words = model.decoders[0].words
+    ball, twin = (model.vocabulary.tokens.index(word) for word in ("ball", "on"))
+    for weight in (words.embedding, words.bias):
+        values = weight.numpy()
+        values[twin] = values[ball]
+        weight.assign(values)
+    runners_up = [beam[1] for beam in model.search(PROBES)]
+    check.same_captions(model, model._settings(), PROBES, runners_up)
+
+
+@pytest.mark.parametrize("quantize", ["none", "dynamic"])
+def test_a_file_with_other_weights_fails(soft, exported, quantize):
+    changed = soft._copy()
+    embedding = changed.decoders[0].words.embedding
+    embedding.assign(embedding.numpy()[::-1])
+    with pytest.raises(kc.CaptionError, match="does not match"):
+        bundle._check(changed, changed._settings(), quantize, exported("soft", "tflite"))
+
+
+def test_a_quantised_encoder_may_be_noisy_but_not_wrong(soft):
+    features = np.asarray(soft.standardize(soft._encoder.encode(PROBES)))
+    noise = np.random.RandomState(0).normal(size=features.shape) * features.std()
+    check.similar_features(soft, PROBES, features + 0.2 * noise)
+    for wrong in (noise, features * np.nan, features * 0):
+        with pytest.raises(kc.CaptionError, match="other features"):
+            check.similar_features(soft, PROBES, wrong)
+
+
+def test_a_failed_export_leaves_the_earlier_one(soft, exported, tmp_path, monkeypatch):
+    folder = shutil.copytree(exported("soft", "savedmodel"), tmp_path / "1")
+    before = (folder / "saved_model.pb").read_bytes()
+    monkeypatch.setattr(
+        saved_model,
+        "square_pixels",
+        lambda images, size: tf.zeros([tf.size(images), size, size, 3]),
+    )
+    with pytest.raises(kc.CaptionError, match="discarded"):
+        soft.export(folder)
+    assert list(tmp_path.iterdir()) == [folder]
+    assert (folder / "saved_model.pb").read_bytes() == before
