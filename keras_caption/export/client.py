@@ -52,7 +52,7 @@ class ServingClient:
         self.timeout = timeout
 
     @overload
-    def caption(self, photos: Photo) -> str: ...
+    def caption(self, photos: Photo) -> str: ...  # type: ignore[overload-overlap]
     @overload
     def caption(self, photos: Iterable[Photo]) -> list[str]: ...
 
@@ -80,7 +80,7 @@ class ServingClient:
 
     def _post(self, photos: list[Photo]) -> requests.Response:
         images = [{"b64": base64.b64encode(_encoded(photo)).decode()} for photo in photos]
-        request = {"signature_name": "beam_search", "instances": images}
+        request: dict[str, Any] = {"signature_name": "beam_search", "instances": images}
         try:
             response = requests.post(self.url, json=request, timeout=self.timeout)
         except requests.Timeout:

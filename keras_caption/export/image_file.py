@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-Offset = tf.Tensor | int
+Offset: TypeAlias = tf.Tensor | int
 
 _MAX_BLOCKS = 16_384
 _ORIENTATION_TAG = 0x0112

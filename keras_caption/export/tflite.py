@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_caption.decoding.settings import SearchSettings
+from keras_caption.export.float16 import with_float16_weights
 from keras_caption.models import inference
 
 if TYPE_CHECKING:
@@ -35,8 +36,7 @@ def convert(model: Captioner, settings: SearchSettings, quantize: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         archive.write_out(folder, verbose=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["encode", "search"])
-        if quantize != "none":
+        if quantize == "dynamic":
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if quantize == "float16":
-            converter.target_spec.supported_types = [tf.float16]
-        return converter.convert()
+        flatbuffer = converter.convert()
+    return with_float16_weights(flatbuffer) if quantize == "float16" else flatbuffer

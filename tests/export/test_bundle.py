@@ -66,9 +66,14 @@ def test_the_script_runs_alone_and_survives_a_bad_photo(exported, balls, tmp_pat
     assert f"{bad} cannot be read" in result.stderr and "Traceback" not in result.stderr
 
 
-def test_float16_is_smaller_and_still_right(exported, trained, balls, tmp_path):
-    trained("soft").export(tmp_path, "tflite", quantize="float16")
-    assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
+def test_float16_is_smaller_and_keeps_the_whole_beam(exported, trained, balls, tmp_path):
+    model = trained("soft")
+    model.export(tmp_path, "tflite", quantize="float16")
+    device = runtime.Captioner(tmp_path)
+    for path, beam in zip(balls, model.search(balls), strict=True):
+        tokens, scores = device.search(device.encode(device.pixels(path)))
+        assert device.text(tokens[0]) == beam[0].text
+        np.testing.assert_allclose(scores, [score for _, score in beam], atol=0.02)
     half, full = (f / "captioner.tflite" for f in (tmp_path, exported("soft", "tflite")))
     assert half.stat().st_size < 0.8 * full.stat().st_size
 
