@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -80,13 +81,21 @@ def parse_features(records: tf.Tensor, shape: tuple[int, int]) -> tf.Tensor:
     return tf.reshape(tf.bitcast(values, tf.float16), [-1, *shape])
 
 
-def damaged_records_error(error: tf.errors.DataLossError) -> CaptionError:
-    lines = error.message.splitlines()
-    cause = next((line.strip() for line in lines if ".tfrecord" in line), "its checksum is wrong")
+def damaged_records_error(files: Iterable[Path]) -> CaptionError:
+    """TensorFlow does not say in which file a checksum failed, so they are read again."""
+    damaged = next(filter(_is_damaged, files), "A shard of photos or of cached features")
     return CaptionError(
-        f"A shard is damaged: {cause}\nDelete the file and run the command again: cached features "
-        "are recomputed, and `prepare` rewrites a missing shard of photos."
+        f"{damaged} is damaged. Delete it and run the command again: cached features are "
+        "recomputed, and `prepare` rewrites a missing shard of photos."
     )
+
+
+def _is_damaged(file: Path) -> bool:
+    try:
+        collections.deque(tf.data.TFRecordDataset(str(file)), maxlen=0)
+    except tf.errors.DataLossError:
+        return True
+    return False
 
 
 def _encode_shards(data_folder: Path, targets: dict[Shard, Path], encoder: Encoder) -> None:

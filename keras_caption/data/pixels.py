@@ -33,6 +33,9 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 def square_pixels(image: Image.Image, size: int) -> np.ndarray:
     """Squashes an upright RGB image to uint8 `[size, size, 3]`."""
+    # Width first, as in the served graph. Left alone, Pillow chooses the order by the shape.
+    if image.width > size:
+        image = image.resize((size, image.height), Image.Resampling.BICUBIC)
     return np.array(image.resize((size, size), Image.Resampling.BICUBIC), dtype=np.uint8)
 
 

@@ -109,13 +109,10 @@ class PreparedData:
         ]
         rows = plan_rows(per_image, lengths, batch_size)
         encoder, shards, training = model._encoder, self._split(split).shards, split == "train"
-        if encoder.trainable:
-            files = [self.folder / shard.file for shard in shards]
-        else:
-            files = features.cached_features(self.folder, shards, encoder)
         if training and not model._is_calibrated():
             sample = next(self._features(split, encoder, _CALIBRATION_IMAGES))
             model._calibrate(sample, counts)
+        files = self._files(split, encoder)
         dataset = Stream(
             files=files,
             images_per_file=[shard.images for shard in shards],
@@ -136,6 +133,7 @@ class PreparedData:
             "captions": len(captions),
             "batch_size": batch_size,
         }
+        dataset.caption_files = files
         return dataset
 
     def _split(self, split: str) -> Split:
@@ -163,20 +161,22 @@ class PreparedData:
         shards = (read_images(self.folder / shard.file) for shard in self._split(split).shards)
         return itertools.compress(itertools.chain.from_iterable(shards), self._kept(split))
 
+    def _files(self, split: str, encoder: Encoder) -> list[Path]:
+        """The shards to stream: of photos if the encoder is being trained, else of features."""
+        shards = self._split(split).shards
+        if encoder.trainable:
+            return [self.folder / shard.file for shard in shards]
+        return features.cached_features(self.folder, shards, encoder)
+
     def _features(self, split: str, encoder: Encoder, batch_size: int) -> Iterator[np.ndarray]:
         """Float16 features in the order of `_entries`."""
-        shards = self._split(split).shards
+        files = self._files(split, encoder)
         if encoder.trainable:  # Its weights move, so a cache would never be read twice.
-            images = (
-                image.tobytes()
-                for shard in shards
-                for image in features.encode_shard(self.folder / shard.file, encoder)
-            )
+            images = (each.tobytes() for f in files for each in features.encode_shard(f, encoder))
             records = tf.data.Dataset.from_generator(
                 lambda: images, output_signature=tf.TensorSpec([], tf.string)
             )
         else:
-            files = features.cached_features(self.folder, shards, encoder)
             records = tf.data.TFRecordDataset([str(file) for file in files])
         if not all(kept := self._kept(split)):
             pairs = tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(kept))
@@ -184,8 +184,8 @@ class PreparedData:
         try:
             for batch in records.batch(batch_size):
                 yield features.parse_features(batch, encoder.feature_shape).numpy()
-        except tf.errors.DataLossError as error:
-            raise features.damaged_records_error(error) from None
+        except tf.errors.DataLossError:
+            raise features.damaged_records_error(files) from None
 
 
 def _read_images(

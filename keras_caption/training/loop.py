@@ -108,8 +108,10 @@ class TrainingLoop(TrainingStep):
             ordered = [_Conductor(x), *others, *checkpoints]
             history = super().fit(x, y, batch_size, epochs, verbose, ordered, **kwargs)
             self._refresh_memory()
-        except tf.errors.DataLossError as error:
-            raise damaged_records_error(error) from None
+        except tf.errors.DataLossError:
+            streams = (x, kwargs.get("validation_data"))
+            files = [file for each in streams for file in getattr(each, "caption_files", ())]
+            raise damaged_records_error(files) from None
         finally:
             for checkpoint in checkpoints:
                 checkpoint._close()

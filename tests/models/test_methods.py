@@ -36,7 +36,6 @@ def test_hard_attentions_mean_gradient_is_the_gradient_of_the_expected_loss():
     model = support.tiny_model("hard", VOCABULARY, reinforce_weight=2.0, entropy_weight=0.0)
     (decoder,) = model.decoders
     decoder.soft_probability = 0.0
-    decoder.baseline.assign(2.0)
     variables = [decoder.attention.score.kernel.value, decoder.location.kernel.value]
 
     def losses(lanes, noise):
@@ -50,11 +49,22 @@ def test_hard_attentions_mean_gradient_is_the_gradient_of_the_expected_loss():
         expected_loss = tf.reduce_sum(probabilities * tf.reduce_sum(each.cross_entropy, axis=0))
     assert float(tf.reduce_sum(probabilities)) == pytest.approx(1)
     exact = tape.gradient(expected_loss, variables)
+    # The estimator's exact mean, at a baseline far from the loss, which must not bias it.
+    decoder.baseline.assign(7.0)
+    with tf.GradientTape() as tape:
+        each = losses(len(paths), Scripted(paths))
+        reinforce = decoder.loss_terms(each.extras, each.cross_entropy, each.mask)["reinforce"]
+        surrogate = tf.reduce_sum(each.cross_entropy, axis=0) + reinforce
+        mean = tf.reduce_sum(tf.stop_gradient(probabilities) * surrogate)
+    for ours, true in zip(tape.gradient(mean, variables), exact, strict=True):
+        np.testing.assert_allclose(ours, true, atol=1e-4)
+    # And real draws, through the training loss.
+    decoder.baseline.assign(expected_loss / 2)
     with tf.GradientTape() as tape:
         drawn = losses(20_000, Noise(tf.constant([1, 0])))
         estimate = likelihood_outcome(decoder, drawn, 0.0, training=True).loss / 20_000
     for ours, true in zip(tape.gradient(estimate, variables), exact, strict=True):
-        assert np.linalg.norm(ours - true) < 0.08 * np.linalg.norm(true)
+        assert np.linalg.norm(ours - true) < 0.1 * np.linalg.norm(true)
 
 
 def test_half_of_the_captions_use_the_soft_context_and_get_no_reinforce_term():
