@@ -25,10 +25,8 @@ def square_pixels(image_bytes: tf.Tensor, size: int) -> tf.Tensor:
 def _upright_square(image: tf.Tensor, orientation: tf.Tensor, size: int) -> tf.Tensor:
     """Like Pillow, it resizes the width, rounds, and then resizes the height."""
     square = _resize_first_axis(_narrowed(image, orientation >= 5, size), size)
-    for axis, orientations in enumerate((_UPSIDE_DOWN, _MIRRORED)):
-        flip = tf.reduce_any(orientation == tf.constant(orientations, tf.int64))
-        square = tf.where(flip, tf.reverse(square, [axis]), square)
-    return tf.ensure_shape(square, [size, size, 3])
+    flips = tf.reduce_any(orientation == tf.constant([_UPSIDE_DOWN, _MIRRORED], tf.int64), axis=1)
+    return tf.ensure_shape(tf.reverse(square, tf.where(flips)[:, 0]), [size, size, 3])
 
 
 def _narrowed(image: tf.Tensor, transposed: tf.Tensor, size: int) -> tf.Tensor:

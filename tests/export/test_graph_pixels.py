@@ -74,6 +74,12 @@ def test_a_thumbnails_orientation_is_not_the_photos(in_graph):
     assert_like_pillow(in_graph([photo[:2] + segment + photo[2:]])[0], photo)
 
 
+def test_a_tall_photo_is_resized_in_the_same_order(in_graph):
+    noise = np.random.RandomState(0).randint(0, 2, (110, 55, 3), np.uint8) * 255
+    photo = encoded(Image.fromarray(noise), "PNG")
+    assert_like_pillow(in_graph([photo])[0], photo)
+
+
 def test_sizes_may_differ_within_a_batch(in_graph):
     sizes = np.random.RandomState(0).randint(1, 200, (20, 2))
     photos = [encoded(patches(tuple(size), seed), "PNG") for seed, size in enumerate(sizes)]
