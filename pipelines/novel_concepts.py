@@ -27,7 +27,6 @@ from keras_caption.evaluation.metrics import score_captions
 from keras_caption.evaluation.words import mentions, word_scores
 from keras_caption.files import write_text
 from keras_caption.training.new_words import Lesson, teach
-from keras_caption.training.word_rows import Method
 
 CONCEPTS = {
     "motorcycle": "motorcycle motorcycles motorbike motorbikes motorcyclist motorcyclists".split(),  # noqa: SIM905
@@ -39,12 +38,18 @@ ALL_PHOTOS = 1000  # more than any concept has
 EPOCHS = 5
 DRAWS = 3
 
-# name: (base model, method or None for plain fine-tuning, numbers of photos)
+Method = dict[str, bool]
+
+# name: (base model, the switches of `teach` or None for plain fine-tuning, numbers of photos)
 VARIANTS: dict[str, tuple[str, Method | None, tuple[int, ...]]] = {
-    "learn": ("base", Method(), (1, 5, 10, 50, ALL_PHOTOS)),
-    "no counter-examples (the paper)": ("base", Method(counter_weight=0), (10, 50)),
-    "nor baseline fixation": ("base", Method(counter_weight=0, fix_baseline=False), (10, 50)),
-    "no weight sharing": ("untied", Method(), (10, 50)),
+    "learn": ("base", {}, (1, 5, 10, 50, ALL_PHOTOS)),
+    "no detector, as in the paper": ("base", {"detect": False}, (10, 50)),
+    "no detector, no baseline fixation": (
+        "base",
+        {"detect": False, "fix_baseline": False},
+        (10, 50),
+    ),
+    "no detector, no weight sharing": ("untied", {"detect": False}, (10, 50)),
     "plain fine-tuning": ("base", None, (10, 50)),
 }
 
@@ -98,7 +103,7 @@ class Experiment:
             images, captions = zip(*(self._examples[name] for name in names), strict=True)
             used = count_words([text for texts in captions for text in texts])
             words = [word for word in CONCEPTS[concept] if used[word]]
-            model = teach(model, Lesson(np.stack(images), captions), words, method)
+            model = teach(model, Lesson(np.stack(images), captions), words, **method)
         return model
 
     def fine_tuned(self, model: kc.Captioner, draw: dict[str, list[str]]) -> kc.Captioner:
@@ -123,7 +128,11 @@ class Experiment:
 
         def make(seed: int) -> kc.Captioner:
             model, draw = self.model(base), self.draw(count, seed)
-            return self.learned(model, method, draw) if method else self.fine_tuned(model, draw)
+            return (
+                self.fine_tuned(model, draw)
+                if method is None
+                else self.learned(model, method, draw)
+            )
 
         seeds = range(1 if count == ALL_PHOTOS else DRAWS)
         return [self.captions(f"{name}-{count}-{s}", lambda s=s: make(s)) for s in seeds]  # type: ignore[misc]

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_caption.decoding.rules import Step, reverse_words
+from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.linear import shape_of
 from keras_caption.layers.noise import Noise
 from keras_caption.layers.words import Words
@@ -29,7 +30,8 @@ class Sizes:
     units: int
     dropout: float
     tied: bool
-    memory: int
+    memory: int  # how many training photos the detectors keep
+    detected: tuple[int, ...]  # the ids of the learned words
 
 
 class Decoder(keras.Layer):
@@ -42,7 +44,8 @@ class Decoder(keras.Layer):
         super().__init__()
         self.sizes = sizes
         self.backward = backward
-        self.words = Words(sizes.vocabulary, sizes.embedding, sizes.tied, sizes.memory)
+        self.words = Words(sizes.vocabulary, sizes.embedding, sizes.tied)
+        self.detectors = Detectors(sizes.detected, sizes.vocabulary, sizes.channels, sizes.memory)
         self.built = True
 
     def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
@@ -80,7 +83,10 @@ class Decoder(keras.Layer):
     def step_function(self, context: Context) -> Step:
         def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, Extras]:
             hidden, state, extras = self.step(self.words.embed(tokens), context, state, None)
-            return tf.nn.log_softmax(self.project(hidden)), state, extras
+            logits = self.project(hidden)
+            if context.get("offsets") is not None:
+                logits += context["offsets"]
+            return tf.nn.log_softmax(logits), state, extras
 
         return step
 

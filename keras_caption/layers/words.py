@@ -13,11 +13,10 @@ from keras_caption.layers.linear import flatten, unflatten
 class Words(keras.Layer):
     """Embeds tokens, and turns a decoder's output `x` into logits `U^T x + b`.
 
-    It also keeps what learning new words needs of the training data: the mean of `x`, and a
-    sample of `x` at places where some other word was right.
+    It also keeps the mean of `x` over the training data, around which new words are learned.
     """
 
-    def __init__(self, size: int, width: int, tied: bool, memory_size: int, **kwargs: Any):
+    def __init__(self, size: int, width: int, tied: bool, **kwargs: Any):
         super().__init__(**kwargs)
         self.size, self.width, self.tied = size, width, tied
         # Rows small enough for the output layer would be faint as inputs.
@@ -26,17 +25,14 @@ class Words(keras.Layer):
         self.output_kernel = None if tied else self._table("output_kernel")
         self.bias = self.add_weight((size,), "zeros", name="bias")
         self.mean_output = self.add_weight((width,), "zeros", trainable=False, name="mean_output")
-        self.memory = self.add_weight(
-            (memory_size, width), "zeros", dtype="float16", trainable=False, name="memory"
-        )
         self.built = True
 
     @property
     def kernel(self) -> keras.Variable:
         return self.embedding if self.tied else self.output_kernel
 
-    def embed(self, tokens: tf.Tensor) -> tf.Tensor:
-        rows = tf.gather(tf.identity(self.embedding), tokens)
+    def embed(self, tokens: tf.Tensor, table: tf.Tensor | None = None) -> tf.Tensor:
+        rows = tf.gather(tf.identity(self.embedding) if table is None else table, tokens)
         return tf.cast(rows * self.input_scale, self.compute_dtype)
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:

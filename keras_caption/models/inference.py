@@ -79,7 +79,11 @@ def in_direction(decoders: Sequence[Decoder], direction: str) -> list[Decoder]:
 
 
 def _read(decoder: Decoder, features: tf.Tensor, settings: SearchSettings) -> Context:
-    return {**decoder.read(features, None), "likeliest_location": settings.likeliest_location}
+    return {
+        **decoder.read(features, None),
+        "offsets": decoder.detectors.offsets(features),
+        "likeliest_location": settings.likeliest_location,
+    }
 
 
 def _search_one(

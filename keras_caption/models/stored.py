@@ -26,7 +26,7 @@ from keras_caption.model_file import FORMAT_VERSION, check_format_version
 from keras_caption.training.loop import TrainingLoop
 
 _MAX_WIDTH = 8192
-_MAX_MEMORY = 8192
+_MAX_MEMORY = 2048
 
 
 @dataclasses.dataclass
@@ -55,6 +55,7 @@ class StoredModel(TrainingLoop):
         name: str | None = None,
         _options: dict[str, Any] | None = None,
         _memory_size: int | None = None,
+        _detected: Iterable[int] = (),
     ):
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(
@@ -78,6 +79,7 @@ class StoredModel(TrainingLoop):
             dropout=dropout,
             tied=tie_output,
             memory=_memory_size or min(_MAX_MEMORY, 8 * len(vocabulary)),
+            detected=tuple(_detected),
         )
         with _seeded(seed):
             self.standardize = Standardize(self._encoder.feature_shape)
@@ -137,6 +139,7 @@ class StoredModel(TrainingLoop):
             "vocabulary": self.vocabulary.get_config(),
             "search": dataclasses.asdict(self._record.search),
             "memory_size": self.decoders[0].sizes.memory,
+            "detected": list(self.decoders[0].sizes.detected),
             "encoder_stored": stored,
             "encoder_fingerprint": None if stored else self._encoder.known_fingerprint,
             "metadata": copy.deepcopy(self.metadata),
@@ -149,6 +152,7 @@ class StoredModel(TrainingLoop):
             Vocabulary(**config["vocabulary"]),
             name=config["name"],
             _memory_size=config["memory_size"],
+            _detected=config["detected"],
             **config["arguments"],
         )
         model._record.search = SearchSettings(**config["search"])
@@ -169,11 +173,17 @@ class StoredModel(TrainingLoop):
         features = batch["features"] if "features" in batch else self._encoder(batch["pixels"])
         return self.standardize(features)
 
-    def _copy(self, words: Iterable[str] = (), seed: int | None = None) -> Self:
+    def _copy(
+        self, words: Iterable[str] = (), seed: int | None = None, detected: bool = False
+    ) -> Self:
         """An uncompiled copy in the current dtype policy, with any new words after the old."""
         self._refresh_memory()
         config = self.get_config()
+        words = list(words)
         config["vocabulary"]["words"] += words
+        if detected:
+            ids = map(Vocabulary(**config["vocabulary"]).tokens.index, words)
+            config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))
         if seed is not None:
             config["arguments"]["seed"] = seed
         twin = self.from_config(config)

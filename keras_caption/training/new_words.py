@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
@@ -12,8 +13,10 @@ import tensorflow as tf
 from keras_caption.data.tokenizer import count_words, words_of
 from keras_caption.encoders.encoder import float32_policy
 from keras_caption.errors import CaptionError
+from keras_caption.layers.detectors import directions
 from keras_caption.tokens import END, MAX_CAPTION_TOKENS
-from keras_caption.training.word_rows import Method, fit_rows
+from keras_caption.training.word_detectors import fit_detectors
+from keras_caption.training.word_rows import fit_rows
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
@@ -21,10 +24,10 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound="Captioner")
 
-MAX_PHOTOS = 5_000
+MAX_PHOTOS = 2_000
 MAX_WORDS = 200
 
-_PHOTOS_AT_ONCE = 64
+_PHOTOS_AT_ONCE = 10
 _LANES = 8
 
 
@@ -49,7 +52,7 @@ def learn_words(model: Model, data: PreparedData, words: Sequence[str]) -> Model
     captions = [entry.captions for split in data.splits for entry in data._entries(split)]
     tokens = tokens_to_learn(model, words, [text for texts in captions for text in texts])
     batches = [b for split in data.splits for b in data._features(split, model._encoder, 256)]
-    return teach(model, Lesson(np.concatenate(batches), captions), tokens, Method())
+    return teach(model, Lesson(np.concatenate(batches), captions), tokens)
 
 
 def propose_words(model: Captioner, data: PreparedData) -> list[tuple[str, int]]:
@@ -76,15 +79,30 @@ def tokens_to_learn(model: Captioner, words: Sequence[str], captions: Sequence[s
     return list(dict.fromkeys(tokens))
 
 
-def teach(model: Model, lesson: Lesson, tokens: Sequence[str], method: Method) -> Model:
+def teach(
+    model: Model,
+    lesson: Lesson,
+    tokens: Sequence[str],
+    *,
+    fix_baseline: bool = True,
+    detect: bool = True,
+) -> Model:
+    """The switches are for `pipelines/novel_concepts.py`, which measures what each part does."""
     with float32_policy():
-        student = model._copy(tokens)
+        student = model._copy(tokens, detected=detect)
     if not student._is_trained():
         raise CaptionError("The model has not been trained. Fit it before teaching it new words.")
     ids = np.array([student.vocabulary._ids[token] for token in tokens], np.int32)
     batches = _batches(student, lesson)
+    photos = directions(student.standardize(lesson.features)).numpy()
+    mentions = np.array(
+        [np.isin(ids, student.vocabulary.encode(list(texts)).values) for texts in lesson.captions]
+    )
     for decoder in student.decoders:
-        fit_rows(decoder, batches, ids, len(model.vocabulary), method)
+        fit_rows(decoder, batches, ids, len(model.vocabulary), fix_baseline)
+        if detect:
+            slots = [decoder.sizes.detected.index(each) for each in ids]
+            fit_detectors(decoder.detectors, slots, photos, mentions)
     learned = [*model.metadata.get("learned_words", []), *tokens]
     student.metadata["learned_words"] = list(dict.fromkeys(learned))
     student.metadata.pop("scores", None)
@@ -99,6 +117,7 @@ def _batches(model: Captioner, lesson: Lesson) -> list[tuple[tf.Tensor, np.ndarr
     for photo, texts in enumerate(lesson.captions):
         own = [next(remaining) for _ in texts]
         rows += [(photo, own[start : start + _LANES]) for start in range(0, len(own), _LANES)]
+    random.Random(0).shuffle(rows)
     lanes = max(len(own) for _, own in rows)
     batches = []
     for start in range(0, len(rows), _PHOTOS_AT_ONCE):

@@ -1,18 +1,16 @@
-"""Solving for new words' embedding rows: Learning like a Child (Mao et al. 2015).
+"""Training new words' embedding rows: Learning like a Child (Mao et al. 2015).
 
 A new word's logit is `u . (x - x_0) + b`. `x_0` is the decoder's mean output over the base
 training data, and `b` is fixed at the old words' mean centred bias. Only the rows `u` move.
-
-Two things go past the paper. A row starts from the words that the model says in its place, so it
-is a sensible input from the start. And the model's memory of base outputs supplies the
-counter-examples that a few photos of one thing lack.
+Unlike in the paper, a row starts from the words that the model says in its place.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -20,134 +18,73 @@ from keras_caption.layers.decoder import Decoder
 from keras_caption.tokens import END
 from keras_caption.training.memory import outputs_of
 
-_ROUNDS = 2
-_STEPS = 60
-_STEP_SIZE = 0.03
-_MOMENTUM = 0.8
-_CHUNK = 2048
-_OWN_PLACE = 0.05  # A known word this likely was in its place, which is no counter-example.
-_MEMORY_SHARE = 50  # The learned words' places take at most one in this many memory slots.
+Batches = Sequence[tuple[tf.Tensor, np.ndarray]]  # standardised features, tokens
 
-
-@dataclass(frozen=True)
-class Method:
-    """Chosen on Flickr8k's dev split. `pipelines/novel_concepts.py` switches parts off."""
-
-    fix_baseline: bool = True
-    counter_weight: float = 3.0  # of all the memory, against all the lesson's tokens
-    anchor: float = 1.0  # how firmly a row is held to its start
-
-
-@dataclass(frozen=True)
-class _Places:
-    """Places in captions, as a softmax over the new words and "any old word" sees them."""
-
-    outputs: np.ndarray  # [places, width]
-    old: np.ndarray  # [places], the log-sum-exp of the old words' logits
-    targets: np.ndarray  # [places, new words], all 0 where an old word is right
-    weights: np.ndarray  # [places]
+# Chosen on Flickr8k's dev split.
+_STEPS = 50
+_RATE = 0.3  # Adam's, in units of the starting rows' typical entry
+_ANCHOR = 1.0  # how firmly a row is held to its start, against the whole lesson's loss
 
 
 def fit_rows(
-    decoder: Decoder,
-    batches: Sequence[tuple[tf.Tensor, np.ndarray]],
-    ids: np.ndarray,
-    old_size: int,
-    method: Method,
+    decoder: Decoder, batches: Batches, ids: np.ndarray, old_size: int, fix_baseline: bool = True
 ) -> None:
-    """Sets the rows and biases of `ids`. Those below `old_size` are known words, learned anew.
-
-    A row is also the word's input, and so changes the outputs after the word. This alternates
-    between computing the outputs and solving for the rows, which is then a convex problem.
-    """
+    """Sets the rows and biases of `ids`. Those below `old_size` are known words, learned anew."""
     words = decoder.words
-    kernel, bias = words.kernel.numpy(), words.bias.numpy()
     others = np.setdiff1d(np.arange(old_size), ids)
-    centre = words.mean_output.numpy() * method.fix_baseline
-    baseline = np.mean(bias[others] + kernel[others] @ centre)
-    memory = words.memory.numpy().astype(np.float32)
+    centre = words.mean_output.numpy() * fix_baseline
+    baseline = np.mean(words.logits(tf.constant(centre[None]))[0].numpy()[others])
+    shares = _stand_ins(decoder, batches, ids, others[others > END])
+    start = shares @ words.kernel.numpy()
+    rows = keras.Variable(start)
+    inputs = rows if words.tied else keras.Variable(shares @ words.embedding.numpy())
+    biases = keras.Variable(np.full(len(ids), baseline, np.float32))
+    variables = [rows] + [inputs] * (not words.tied) + [biases] * (not fix_baseline)
+    entry = float(np.sqrt(np.mean(np.square(words.kernel.numpy()[others]))))
+    steps = max(_STEPS, 2 * len(batches))
+    rate = keras.optimizers.schedules.PolynomialDecay(_RATE * entry, steps, 0.0)
+    optimizer = keras.optimizers.Adam(rate)
+    optimizer.build(variables)
 
-    def old_mass(outputs: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(outputs, -(-len(outputs) // _CHUNK))
-        rows, biases = kernel[others].T, bias[others]
-        return np.concatenate([_log_sum_exp(chunk @ rows + biases) for chunk in chunks])
+    def tables() -> list[tf.Tensor]:
+        # The centring is folded into the new biases, so the old logits are not even rounded anew.
+        parts = (inputs, rows, biases - tf.linalg.matvec(rows, centre))
+        olds = (words.embedding, words.kernel, words.bias)
+        pairs = zip(olds, parts, strict=True)
+        return [tf.tensor_scatter_nd_update(old, ids[:, None], new) for old, new in pairs]
 
-    def read_lesson() -> tuple[np.ndarray, np.ndarray]:
-        seen = [outputs_of(decoder, features, tf.constant(tokens)) for features, tokens in batches]
-        outputs, targets = (np.concatenate(part) for part in zip(*seen, strict=True))
-        return outputs, (targets[:, None] == ids).astype(np.float32)
+    def step(features: tf.Tensor, tokens: tf.Tensor) -> None:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([variable.value for variable in variables])
+            embedding, kernel, bias = tables()
+            outputs, targets = outputs_of(decoder, features, tokens, embedding)
+            logits = tf.matmul(outputs, kernel, transpose_b=True) + bias
+            loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits))
+            drift = tf.reduce_sum(tf.reduce_mean(tf.square((rows - start) / entry), axis=1))
+            loss += _ANCHOR * drift / len(batches)
+        optimizer.apply(tape.gradient(loss, variables), variables)
 
-    memory_mass, known = old_mass(memory), ids[ids < old_size]
-    odds = np.exp(memory @ kernel[known].T + bias[known] - memory_mass[:, None]).sum(axis=1)
-    counter_examples = (odds < _OWN_PLACE).astype(np.float32)
-
-    _set_rows(words.embedding, ids, 0.0)
-    outputs, targets = read_lesson()
-    stand_ins = _stand_ins(outputs, targets, kernel, bias, others[others > END])
-    _set_rows(words.embedding, ids, stand_ins @ words.embedding.numpy())
-    start = np.column_stack([stand_ins @ kernel, np.full(len(ids), baseline)])
-    solution = start
-    for _ in range(_ROUNDS):
-        outputs, targets = read_lesson()
-        counter_weight = method.counter_weight * len(outputs) / len(memory)
-        places = _Places(
-            np.concatenate([outputs, memory]) - centre,
-            np.concatenate([old_mass(outputs), memory_mass]),
-            np.concatenate([targets, np.zeros((len(memory), len(ids)), np.float32)]),
-            np.concatenate([np.ones(len(outputs)), counter_weight * counter_examples]),
-        )
-        solution = _solve(places, start, solution, method)
-        _set_rows(words.kernel, ids, solution[:, :-1])
-    # The centring is folded into the new biases, so the old logits are not even rounded anew.
-    _set_rows(words.bias, ids, solution[:, -1] - solution[:, :-1] @ centre)
-    _remember(words.memory, outputs[targets.any(axis=1)], seed=int(ids[0]))
+    traced = tf.function(step, autograph=False).get_concrete_function(*_specs(batches))
+    for features, tokens in itertools.islice(itertools.cycle(batches), steps):
+        traced(features, tf.constant(tokens))
+    for variable, table in zip((words.embedding, words.kernel, words.bias), tables(), strict=True):
+        variable.assign(table)
 
 
-def _stand_ins(
-    outputs: np.ndarray, targets: np.ndarray, kernel: np.ndarray, bias: np.ndarray, old: np.ndarray
-) -> np.ndarray:
+def _specs(batches: Batches) -> list[tf.TensorSpec]:
+    features, tokens = batches[0]
+    return [
+        tf.TensorSpec([None, *features.shape[1:]]),
+        tf.TensorSpec([None, tokens.shape[1], None], tf.int32),
+    ]
+
+
+def _stand_ins(decoder: Decoder, batches: Batches, ids: np.ndarray, old: np.ndarray) -> np.ndarray:
     """`[new words, vocabulary]`: how the model spreads its guesses where each new word belongs."""
-    used = targets.any(axis=1)
-    logits = outputs[used] @ kernel[old].T + bias[old]
-    shares = np.zeros((targets.shape[1], len(bias)), np.float32)
-    shares[:, old] = targets[used].T @ np.exp(logits - _log_sum_exp(logits)[:, None])
+    shares = np.zeros((len(ids), decoder.words.size), np.float32)
+    for features, tokens in batches:
+        outputs, targets = outputs_of(decoder, features, tf.constant(tokens))
+        places = np.isin(targets, ids)
+        guesses = tf.nn.softmax(tf.gather(decoder.words.logits(outputs[places]), old, axis=1))
+        shares[:, old] += (ids[:, None] == targets[places].numpy()) @ guesses.numpy()
     return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
-
-
-def _solve(places: _Places, anchor: np.ndarray, start: np.ndarray, method: Method) -> np.ndarray:
-    """Minimises the cross-entropy over `[new words, width + 1]`: the rows, then the biases.
-
-    Each word's step has a set length, which shrinks to zero, so no rate depends on the data.
-    """
-    inputs = np.column_stack([places.outputs, np.ones(len(places.outputs))]).astype(np.float32)
-    weights = places.weights.astype(np.float32)[:, None]
-    solution, velocity = start.astype(np.float32), np.zeros(start.shape, np.float32)
-    size = np.linalg.norm(anchor[:, :-1], axis=1).mean()
-    for step in range(_STEPS):
-        logits = np.column_stack([places.old, inputs @ solution.T])
-        probabilities = np.exp(logits - _log_sum_exp(logits)[:, None])[:, 1:]
-        gradient = (weights * (probabilities - places.targets)).T @ inputs
-        gradient += method.anchor * (solution - anchor) / size**2
-        gradient[:, -1] *= not method.fix_baseline
-        gradient /= np.linalg.norm(gradient, axis=1, keepdims=True) + 1e-12
-        velocity = _MOMENTUM * velocity + gradient
-        solution -= _STEP_SIZE * size * (1 - step / _STEPS) * velocity
-    return solution
-
-
-def _remember(memory: tf.Variable, outputs: np.ndarray, seed: int) -> None:
-    """These words' places become counter-examples for the words learned after them."""
-    random = np.random.default_rng(seed)
-    kept = random.permutation(outputs)[: memory.shape[0] // _MEMORY_SHARE]
-    _set_rows(memory, random.choice(memory.shape[0], len(kept), replace=False), kept)
-
-
-def _set_rows(variable: tf.Variable, rows: np.ndarray, values: np.ndarray | float) -> None:
-    table = variable.numpy()
-    table[rows] = values
-    variable.assign(table)
-
-
-def _log_sum_exp(logits: np.ndarray) -> np.ndarray:
-    highest = logits.max(axis=1)
-    return highest + np.log(np.exp(logits - highest[:, None]).sum(axis=1))

@@ -32,7 +32,7 @@ def test_skipping_lanes_does_not_change_the_others():
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_the_smoothed_loss_and_its_gradients_are_keras(tied):
-    words, outputs, targets = Words(9, 4, tied, 1), 5 * normal(6, 4), tf.range(6)
+    words, outputs, targets = Words(9, 4, tied), 5 * normal(6, 4), tf.range(6)
     words.bias.assign(normal(9))
     sources, weights = [outputs, words.kernel.value, words.bias.value], normal(6, seed=3)
     with tf.GradientTape(persistent=True) as tape:

@@ -1,0 +1,54 @@
+"""For each learned word, whether its thing is in the photo."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+LOWEST_OFFSET, HIGHEST_OFFSET = -20.0, 2.0
+
+
+def directions(features: tf.Tensor) -> tf.Tensor:
+    """Standardised features to what a detector reads: unit vectors `[images, channels]`."""
+    summary = tf.cast(features[:, 0], tf.float32)
+    return summary * tf.math.rsqrt(tf.reduce_sum(tf.square(summary), -1, keepdims=True) + 1e-6)
+
+
+class Detectors(keras.Layer):
+    """A linear score of the photo, added to a learned word's logit at every step of a search.
+
+    It also keeps a sample of the training photos, as counter-examples for new detectors.
+    """
+
+    def __init__(
+        self, ids: Sequence[int], vocabulary: int, channels: int, photos: int, **kwargs: Any
+    ):
+        super().__init__(autocast=False, **kwargs)
+        self._placement = (np.array(ids)[:, None] == np.arange(vocabulary)).astype(np.float32)
+        fixed = {"initializer": "zeros", "trainable": False, "autocast": False}
+        self.photos = self.add_weight((photos, channels), dtype="float16", name="photos", **fixed)
+        self.kernel = self.add_weight((len(ids), channels), name="kernel", **fixed)
+        self.bias = self.add_weight((len(ids),), name="bias", **fixed)
+        self.built = True
+
+    def remembered(self) -> np.ndarray:
+        photos = self.photos.numpy().astype(np.float32)
+        return photos[photos.any(axis=1)]
+
+    def store(self, photos: np.ndarray) -> None:
+        """Keeps the first so many. Empty slots are zeros."""
+        slots = np.zeros(self.photos.shape, np.float16)
+        slots[: len(photos)] = photos[: len(slots)]
+        self.photos.assign(slots)
+
+    def offsets(self, features: tf.Tensor) -> tf.Tensor | None:
+        """`[images, 1, vocabulary]`, exactly 0 for all other words; None without learned words."""
+        if not len(self._placement):
+            return None
+        scores = tf.matmul(directions(features), self.kernel, transpose_b=True) + self.bias
+        offsets = tf.clip_by_value(scores, LOWEST_OFFSET, HIGHEST_OFFSET)
+        return tf.expand_dims(tf.matmul(offsets, self._placement), 1)
