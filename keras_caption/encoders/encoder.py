@@ -15,6 +15,8 @@ import tensorflow as tf
 from keras_caption.encoders.registry import encoder_spec
 from keras_caption.errors import CaptionError
 
+_TRACING_PAYS_FROM = 8  # images; it takes seconds, which a first caption should not wait for
+
 
 class Encoder:
     """A backbone with its pixel scaling and grid pooling.
@@ -34,6 +36,7 @@ class Encoder:
             )
         self.known_fingerprint = fingerprint
         self.trainable = False
+        self._encoded = 0
         self._network: keras.Model | None = None
         self._compiled: dict[bool, Callable[[tf.Tensor], tf.Tensor]] = {}
 
@@ -105,13 +108,15 @@ class Encoder:
 
     def encode(self, pixels: np.ndarray, xla: bool = False) -> np.ndarray:
         """Features of a batch. XLA repays its compile time after some hundred images."""
+        self._encoded += len(pixels)
+        if self._encoded <= _TRACING_PAYS_FROM and not xla:
+            return self(tf.constant(pixels)).numpy()
         if xla not in self._compiled:
             self.network()
             spec = tf.TensorSpec([None, self.image_size, self.image_size, 3], tf.uint8)
-            self._compiled[xla] = tf.function(
-                self.__call__, input_signature=[spec], jit_compile=xla, autograph=False
-            )
-        return self._compiled[xla](pixels).numpy()
+            function = tf.function(self.__call__, jit_compile=xla, autograph=False)
+            self._compiled[xla] = function.get_concrete_function(spec)
+        return self._compiled[xla](tf.constant(pixels)).numpy()
 
 
 @contextmanager
