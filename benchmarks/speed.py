@@ -136,7 +136,11 @@ def searchers(
 
 def measure(sizes: Sizes, steps: int, rounds: int, xla: bool) -> dict[str, Any]:
     vocabulary = kc.Vocabulary(f"w{index}" for index in range(WORDS))
-    widths = {"embedding_dim": sizes.width, "units": sizes.width, "attention_dim": sizes.attention}
+    widths: dict[str, Any] = {
+        "embedding_dim": sizes.width,
+        "units": sizes.width,
+        "attention_dim": sizes.attention,
+    }
     model = kc.ShowAttendAndTell(vocabulary, sizes.encoder, **widths)
     model.compile()
     with random_stream(model, sizes.batch) as dataset:

@@ -30,10 +30,8 @@ def sample(
         log_probabilities = tf.maximum(log_probabilities, LOWEST_LOG_PROBABILITY)
         size = log_probabilities.shape[-1]
         logits = log_probabilities + rules.forbidden(tokens, time, size, settings)
-        drawn = noise.at(time).choose(tf.nn.softmax(_narrow(logits, sampling)))
+        drawn = _draw(logits, sampling, noise.at(time))
         running = (last != END) & (last != PAD)
-        # Once the rules leave no word, the caption ends.
-        drawn = tf.where(tf.reduce_max(logits, axis=-1) > IMPOSSIBLE / 2, drawn, END)
         chosen = tf.ensure_shape(tf.where(running, drawn, PAD), last.shape)
         gained = tf.where(running, tf.gather(log_probabilities, chosen, batch_dims=2), 0.0)
         return time + 1, chosen, rules.write(tokens, time, chosen), totals + gained, state
@@ -49,18 +47,15 @@ def sample(
     return rules.scored(tokens, totals, settings.length_penalty)
 
 
-def _narrow(logits: tf.Tensor, sampling: SamplingSettings) -> tf.Tensor:
+def _draw(logits: tf.Tensor, sampling: SamplingSettings, noise: Noise) -> tf.Tensor:
     """Temperature, then the `top_k` likeliest, then the fewest whose share reaches `top_p`."""
-    allowed = logits > IMPOSSIBLE / 2
-    if sampling.temperature != 1:
-        logits = (logits - tf.reduce_max(logits, axis=-1, keepdims=True)) / sampling.temperature
-        logits = tf.where(allowed, logits, IMPOSSIBLE)
-    if not sampling.top_k and sampling.top_p == 1:
-        return logits
-    size = logits.shape[-1]
-    ranked, _ = tf.math.top_k(logits, min(sampling.top_k or size, size))
-    share_before = tf.cumsum(tf.nn.softmax(ranked), axis=-1, exclusive=True)
-    lowest = tf.reduce_min(
-        tf.where(share_before < sampling.top_p, ranked, -IMPOSSIBLE), axis=-1, keepdims=True
-    )
-    return tf.where(logits >= lowest, logits, IMPOSSIBLE)
+    size, tokens = logits.shape[-1], None
+    if sampling.top_k or sampling.top_p < 1:
+        logits, tokens = tf.math.top_k(logits, min(sampling.top_k or size, size))
+    tempered = (logits - tf.reduce_max(logits, axis=-1, keepdims=True)) / sampling.temperature
+    shares = tf.where(logits > IMPOSSIBLE / 2, tf.exp(tempered), 0.0)
+    if sampling.top_p < 1:
+        enough = sampling.top_p * tf.reduce_sum(shares, axis=-1, keepdims=True)
+        shares = tf.where(tf.cumsum(shares, axis=-1, exclusive=True) < enough, shares, 0.0)
+    chosen = noise.choose(shares)
+    return chosen if tokens is None else tf.gather(tokens, chosen, batch_dims=2)

@@ -14,7 +14,7 @@ class Linear(keras.Layer):
     def __init__(self, inputs: int, outputs: int, use_bias: bool = True, **kwargs: Any):
         super().__init__(**kwargs)
         self.kernel = self.add_weight((inputs, outputs), "glorot_uniform", name="kernel")
-        self.bias = self.add_weight((outputs,), "zeros", name="bias") if use_bias else None
+        self.bias: Any = self.add_weight((outputs,), "zeros", name="bias") if use_bias else None
         self.built = True
 
     def call(self, values: tf.Tensor) -> tf.Tensor:

@@ -194,7 +194,7 @@ class StoredModel(TrainingLoop):
             new.words.bias.assign(np.full(new.words.size, np.mean(old.words.bias.numpy())))
             for source, target in zip(old.weights, new.weights, strict=True):
                 value = np.array(target.numpy())
-                value[(*map(slice, source.shape), ...)] = source.numpy()
+                value[tuple(slice(size) for size in source.shape)] = source.numpy()
                 target.assign(value)
         if len(twin.vocabulary) > len(self.vocabulary):
             twin.metadata.pop("scores", None)

@@ -41,6 +41,8 @@ class Checkpoint(keras.callbacks.Callback):
         super().__init__()
         self._path = Path(folder) / FILE_NAME
         self._held = ExitStack()
+        self._state: dict[str, Any] = {}
+        self._arrays: dict[str, np.ndarray] = {}
         self.history: list[dict[str, float]] = []
 
     def on_train_begin(self, logs: Any = None) -> None:

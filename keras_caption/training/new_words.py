@@ -112,7 +112,7 @@ def teach(
 def _batches(model: Captioner, lesson: Lesson) -> list[tuple[tf.Tensor, np.ndarray]]:
     """Standardised features and tokens `[rows, lanes, time]`."""
     flat = model.vocabulary.encode([text for texts in lesson.captions for text in texts]).to_list()
-    remaining = (ids[:MAX_CAPTION_TOKENS] + [END] if ids else [] for ids in flat)
+    remaining = (ids and [*ids[:MAX_CAPTION_TOKENS], END] for ids in flat)
     rows = []
     for photo, texts in enumerate(lesson.captions):
         own = [next(remaining) for _ in texts]

@@ -15,6 +15,9 @@ from keras_caption.training.reward import CiderReward
 from keras_caption.training.teacher_forcing import Outcome, token_losses
 
 SAMPLES = 5
+# A label-smoothed model puts a stray word into most plain samples, and learning to avoid those
+# makes its beam search worse. The sharpened policy stays near the captions that a search finds.
+POLICY = SamplingSettings(temperature=0.5, top_k=16)
 
 
 def self_critical_outcome(
@@ -33,13 +36,15 @@ def self_critical_outcome(
         settings = dataclasses.replace(search, no_repeat_ngram=0)
         state = decoder.start(context, SAMPLES, settings.max_length + 1, None)
         step = decoder.step_function(context)
-        samples = sample(step, state, settings, SamplingSettings(), noise).tokens
+        samples = sample(step, state, settings, POLICY, noise).tokens
         if not static_shapes:
             longest = tf.reduce_max(tf.math.count_nonzero(samples, axis=-1, dtype=tf.int32))
             samples = samples[:, :, :longest]
         rewards = reward(samples, references)
     others = (tf.reduce_sum(rewards, axis=1, keepdims=True) - rewards) / (SAMPLES - 1)
-    losses = token_losses(decoder, context, samples, static_shapes=static_shapes)
+    losses = token_losses(
+        decoder, context, samples, static_shapes=static_shapes, temperature=POLICY.temperature
+    )
     loss = tf.reduce_sum((rewards - others) * tf.reduce_sum(losses.cross_entropy, axis=0), axis=1)
     # An empty row has no references, so its rewards and its loss are 0.
     drawn = SAMPLES * tf.reduce_sum(tf.cast(tf.reduce_any(references != PAD, [1, 2]), tf.float32))

@@ -35,6 +35,10 @@ class TrainingState:
 class TrainingStep(keras.Model):
     """The captioner supplies `decoders`, `seed`, `backbone`, `_standardized` and `_record`."""
 
+    optimizer: Any
+    compiled: bool
+    backbone: Any
+
     def __init__(self, **kwargs: Any):
         super().__init__(**kwargs)
         self._training = TrainingState(Clock())

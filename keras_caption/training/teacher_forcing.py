@@ -40,6 +40,7 @@ def token_losses(
     noise: Noise | None = None,
     truth_rate: tf.Tensor | None = None,
     static_shapes: bool = False,
+    temperature: float = 1.0,
 ) -> TokenLosses:
     """`static_shapes`, for XLA, also projects the padding instead of picking the real tokens."""
     inputs, targets = inputs_and_targets(tokens)
@@ -52,11 +53,13 @@ def token_losses(
     mask = tf.cast(targets != PAD, tf.float32)
     hidden, flat_targets = flatten(hidden), tf.reshape(targets, [-1])
     if static_shapes:
-        parts = decoder.words.cross_entropy(decoder.readout(hidden, noise), flat_targets)
+        parts = decoder.words.cross_entropy(
+            decoder.readout(hidden, noise), flat_targets, temperature
+        )
     else:
         real = tf.cast(tf.where(flat_targets != PAD), tf.int32)
         outputs = decoder.readout(tf.gather_nd(hidden, real), noise)
-        picked = decoder.words.cross_entropy(outputs, tf.gather_nd(flat_targets, real))
+        picked = decoder.words.cross_entropy(outputs, tf.gather_nd(flat_targets, real), temperature)
         parts = tuple(tf.scatter_nd(real, part, tf.shape(flat_targets)) for part in picked)
     cross_entropy, smoothing = (tf.reshape(part, tf.shape(mask)) * mask for part in parts)
     return TokenLosses(cross_entropy, smoothing, mask, extras)
