@@ -58,6 +58,9 @@ class Stream:
             return self._batches(tf.ensure_shape(seed, []))
 
         options = tf.data.Options()
+        # Keras makes four iterators an epoch, and rewriting the graph for each gains nothing here.
+        options.experimental_optimization.apply_default_optimizations = False
+        options.autotune.enabled = False
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +14,7 @@ from keras_caption.layers.detectors import directions
 from keras_caption.tokens import PAD
 from keras_caption.training.teacher_forcing import inputs_and_targets
 
-_PHOTOS_FOR_THE_MEAN = 512
+_PHOTOS_FOR_THE_MEAN = 256
 _MAX_PHOTOS_TO_ENCODE = 256
 
 
@@ -36,16 +37,21 @@ def remember(
     """Stores each decoder's mean output, and a sample of the photos as its detectors see them."""
     wanted = decoders[0].sizes.memory
     limit = min(wanted, _MAX_PHOTOS_TO_ENCODE) if "pixels" in dataset.element_spec else wanted
-    outputs: list[list[tf.Tensor]] = [[] for _ in decoders]
     photos: list[np.ndarray] = []
+    features, captions = [], []
     for batch in dataset:
-        features, tokens = standardized(batch), batch["tokens"]
+        real = np.any(batch["tokens"], axis=(1, 2))
+        images = standardized(batch).numpy()[real]
         if len(photos) < _PHOTOS_FOR_THE_MEAN:
-            for decoder, seen in zip(decoders, outputs, strict=True):
-                seen.append(outputs_of(decoder, features, tokens[:, :1])[0])
-        photos += list(directions(features).numpy()[np.any(tokens, axis=(1, 2))])
+            features.append(images)
+            captions += list(batch["tokens"].numpy()[real, 0])
+        photos += list(directions(images).numpy())
         if len(photos) >= limit:
             break
-    for decoder, seen in zip(decoders, outputs, strict=True):
-        decoder.words.mean_output.assign(np.concatenate(seen).mean(axis=0, dtype=np.float32))
+    if not photos:  # A worker without a shard of its own.
+        return
+    tokens = tf.constant(keras.utils.pad_sequences(captions, padding="post")[:, None])
+    for decoder in decoders:
+        outputs, _ = outputs_of(decoder, tf.concat(features, axis=0), tokens)
+        decoder.words.mean_output.assign(np.mean(outputs.numpy(), axis=0, dtype=np.float32))
         decoder.detectors.store(np.array(photos))

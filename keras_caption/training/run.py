@@ -68,7 +68,7 @@ def train(
 
 def default_epochs(images: int, plan: Plan) -> int:
     if plan.compile.get("self_critical") or "encoder_learning_rate" in plan.compile:
-        return 4
+        return 2
     if plan.start_from:
         return 10 if images < 2_000 else 5
     return 40 if images < 100 else 20 if images < 2_000 else 8

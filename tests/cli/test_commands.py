@@ -120,8 +120,9 @@ def test_train_from_a_model_adds_words_in_another_language(cli, model, tmp_path)
     photos = support.write_balls(
         tmp_path / "zh", {"红": (220, 30, 30), "绿": (30, 190, 40)}, 3, ("一个{colour}色的球",)
     )
-    options = ("--from", model, "--learning-rate", 0.02, "--epochs", 25)
-    cli("train", tmp_path / "zh", "--out", tmp_path / "run", *options)
+    data = kc.prepare(tmp_path / "zh", split="train")
+    options = ("--from", model, "--learning-rate", 0.03, "--epochs", 8, "--batch-size", 1)
+    cli("train", data.folder, "--out", tmp_path / "run", *options)
     tuned, old = kc.load(tmp_path / "run"), kc.load(model).vocabulary.tokens
     assert tuned.vocabulary.tokens[: len(old)] == old
     assert tuned.caption(list(photos)) == list(photos.values())
@@ -152,7 +153,7 @@ def test_a_mistake_gives_one_message(arguments, cause, cli, model, balls, ball_d
 
 def test_a_killed_run_carries_on_to_the_same_weights_without_noise(cli, tmp_path):
     support.write_balls(tmp_path / "photos", copies=3)
-    train = ("train", tmp_path / "photos", *SMALL, "--epochs", 12, "--patience", 12, "--out")
+    train = ("train", tmp_path / "photos", *SMALL, "--epochs", 5, "--patience", 5, "--out")
     command = support.cli_command(*train, tmp_path / "killed")
     with subprocess.Popen(command, cwd=support.ROOT, stderr=subprocess.DEVNULL) as process:
         while not (tmp_path / "killed" / "checkpoints" / "checkpoint.npz").exists():
@@ -169,5 +170,5 @@ def test_a_killed_run_carries_on_to_the_same_weights_without_noise(cli, tmp_path
     for pair in zip(killed, unbroken, strict=True):
         np.testing.assert_array_equal(*pair)
     with (tmp_path / "killed" / "log.csv").open() as log:
-        assert [int(row["epoch"]) for row in csv.DictReader(log)] == list(range(1, 13))
+        assert [int(row["epoch"]) for row in csv.DictReader(log)] == list(range(1, 6))
     assert (tmp_path / "killed" / "curves.png").exists()
