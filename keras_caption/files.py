@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import uuid
@@ -53,13 +54,16 @@ def locked(folder: PathLike, wait: bool = False) -> Iterator[None]:
     """Claims a folder for this process and clears what a killed one left half-written."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=-1 if wait else 0)
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise CaptionError(
-            f"Another process is writing to {folder}. Wait for it to end, or use another folder."
-        ) from None
+        if not wait:
+            raise CaptionError(
+                f"Another process is writing to {folder}. Wait for it, or use another folder."
+            ) from None
+        logging.getLogger(__name__).warning("Waiting for the process that writes to %s.", folder)
+        lock.acquire(timeout=-1)
     try:
         for leftover in folder.glob(f"{_PARTIAL_PREFIX}*"):
             _remove(leftover)

@@ -36,7 +36,7 @@ CONCEPTS = {
 ALL_WORDS = [word for words in CONCEPTS.values() for word in words]
 ALL_PHOTOS = 1000  # more than any concept has
 EPOCHS = 5
-DRAWS = 3
+DRAWS, ABLATION_DRAWS = 3, 2
 
 Method = dict[str, bool]
 
@@ -134,7 +134,7 @@ class Experiment:
                 else self.learned(model, method, draw)
             )
 
-        seeds = range(1 if count == ALL_PHOTOS else DRAWS)
+        seeds = range(1 if count == ALL_PHOTOS else DRAWS if name == "learn" else ABLATION_DRAWS)
         return [self.captions(f"{name}-{count}-{s}", lambda s=s: make(s)) for s in seeds]  # type: ignore[misc]
 
     def scores(self, draws: list[list[str]], meteor: bool) -> dict[str, Any]:
@@ -203,7 +203,9 @@ def main() -> None:
         draws.update({(name, count): experiment.variant(name, count) for count in counts})
     rows = {}
     for key, captions in draws.items():
-        rows[key] = experiment.scores(captions, arguments.meteor)
+        rows[key] = experiment.scores(
+            captions, arguments.meteor and key[1] in (None, 50)
+        )  # Java is slow.
         print(table_row(*key, rows[key]), flush=True)
     plot(rows, max(map(len, experiment.photos.values())), arguments.out / "f_scores.png")
 

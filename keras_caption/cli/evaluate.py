@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="FILE", help="write an HTML page of photos, captions and scores")
     add(
         "--words",
+        action="extend",
         type=options.word_list,
-        default=(),
         metavar="W1,W2",
         help="also give precision, recall and f-score for the concept that these words name",
     )

@@ -12,6 +12,7 @@ from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from keras_caption.cli import options
 from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS
 from keras_caption.errors import CaptionError
+from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
 
 _VOCABULARY = ("min_count", "max_words", "tokenizer")
@@ -92,12 +93,9 @@ def run(arguments: argparse.Namespace) -> None:
     if workers_of(strategy).index:
         return
     print(Path(arguments.out, MODEL_FILE))
-    if "val_cider" in history[0]:
-        best = max(reversed(history), key=lambda row: row["val_cider"])
-        print(
-            f"Kept epoch {best['epoch']} of {len(history)}: validation CIDEr "
-            f"{100 * best['val_cider']:.1f}, BLEU-4 {100 * best['val_bleu_4']:.1f}"
-        )
+    if scores := read_config(Path(arguments.out, MODEL_FILE))["metadata"].get("scores"):
+        cider, bleu = (100 * scores["val"][name] for name in ("cider", "bleu_4"))
+        print(f"Best of {len(history)} epochs: validation CIDEr {cider:.1f}, BLEU-4 {bleu:.1f}")
 
 
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:

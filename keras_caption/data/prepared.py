@@ -6,6 +6,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,7 +15,7 @@ import tensorflow as tf
 
 from keras_caption.data import features
 from keras_caption.data.augment import augment, parse_pixels
-from keras_caption.data.manifest import Entry, Split, read_entries, read_manifest
+from keras_caption.data.manifest import Entry, Manifest, Split, read_entries, read_manifest
 from keras_caption.data.prepare import resolve_data, write_prepared
 from keras_caption.data.records import read_images
 from keras_caption.data.rows import default_batch_size, plan_rows
@@ -42,6 +43,28 @@ class Consumer(Protocol):
     def _epoch_seed(self) -> int: ...
     def _is_calibrated(self) -> bool: ...
     def _calibrate(self, features: np.ndarray, token_counts: np.ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a data set was made from and for. One derived from it, as by `take`, has none."""
+
+    model: Consumer
+    manifest: Manifest
+    images: int
+    captions: int
+    batch_size: int
+    token_counts: np.ndarray
+    files: list[Path]
+
+
+def origin_of(dataset: object) -> Origin | None:
+    return getattr(dataset, "_caption_origin", None)
+
+
+def require_prepared(data: object) -> None:
+    if not isinstance(data, PreparedData):
+        raise CaptionError(f"data must come from keras_caption.prepare(folder), but is {data!r}.")
 
 
 def prepare(source: PathLike, out: PathLike | None = None, **options: Any) -> PreparedData:
@@ -109,7 +132,7 @@ class PreparedData:
         ]
         rows = plan_rows(per_image, lengths, batch_size)
         encoder, shards, training = model._encoder, self._split(split).shards, split == "train"
-        if training and not model._is_calibrated():
+        if (training or "train" not in self.splits) and not model._is_calibrated():
             sample = next(self._features(split, encoder, _CALIBRATION_IMAGES))
             model._calibrate(sample, counts)
         files = self._files(split, encoder)
@@ -125,15 +148,9 @@ class PreparedData:
             few_shapes=bool(model.jit_compile),
             workers=model._workers(),
         ).dataset()
-        # `fit` notes this in the model, and a checkpoint refuses to go on with other data.
-        dataset.caption_source = {
-            "name": self._manifest.source_name,
-            "identity": self._manifest.identity,
-            "images": len(entries),
-            "captions": len(captions),
-            "batch_size": batch_size,
-        }
-        dataset.caption_files = files
+        dataset._caption_origin = Origin(
+            model, self._manifest, len(entries), len(captions), batch_size, counts, files
+        )
         return dataset
 
     def _split(self, split: str) -> Split:
@@ -209,10 +226,11 @@ def _warn_of_lost_words(split: str, lengths: np.ndarray, counts: np.ndarray) -> 
     if not lengths.any():
         raise CaptionError(f"No caption in the split {split!r} has a word. Check the captions.")
     unknown_rate = counts[UNKNOWN] / counts.sum()
-    if unknown_rate > _HIGH_UNKNOWN_RATE:
+    if split == "train" and unknown_rate > _HIGH_UNKNOWN_RATE:
         logger.warning(
             "%.0f%% of the words in the split %r are unknown to the model, which can never write "
-            "them. Lower --min-count, raise --max-words, or use --tokenizer wordpiece.",
+            "them. Lower --min-count, raise --max-words, or use --tokenizer wordpiece. "
+            "A loaded model takes new words through model.extended(data.vocabulary).",
             100 * unknown_rate,
             split,
         )

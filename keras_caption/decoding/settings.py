@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from dataclasses import dataclass
 
 from keras_caption.errors import CaptionError
@@ -12,11 +13,12 @@ MAX_BEAM_WIDTH = 100
 DIRECTIONS = ("both", "forward", "backward")
 
 
-def check_whole_number(name: str, value: int, lowest: int, highest: int) -> None:
-    if not isinstance(value, int) or not lowest <= value <= highest:
+def check_whole_number(name: str, value: int, lowest: int, highest: int) -> int:
+    if not isinstance(value, numbers.Integral) or not lowest <= value <= highest:
         raise CaptionError(
             f"{name} must be a whole number from {lowest} to {highest}, but is {value!r}."
         )
+    return int(value)
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,13 @@ class SearchSettings:
     likeliest_location: bool = False  # hard attention looks at one place, not the expected one
 
     def __post_init__(self) -> None:
-        check_whole_number("beam_width", self.beam_width, 1, MAX_BEAM_WIDTH)
-        check_whole_number("max_length", self.max_length, 1, MAX_CAPTION_TOKENS)
-        check_whole_number("no_repeat_ngram", self.no_repeat_ngram, 0, MAX_CAPTION_TOKENS)
+        for name, lowest, highest in (
+            ("beam_width", 1, MAX_BEAM_WIDTH),
+            ("max_length", 1, MAX_CAPTION_TOKENS),
+            ("no_repeat_ngram", 0, MAX_CAPTION_TOKENS),
+        ):
+            plain = check_whole_number(name, getattr(self, name), lowest, highest)
+            object.__setattr__(self, name, plain)  # numpy's integers would not go into JSON
         if not 0 <= self.length_penalty <= 5:
             raise CaptionError(f"length_penalty must be from 0 to 5, but is {self.length_penalty}.")
         if self.direction not in DIRECTIONS:

@@ -30,6 +30,7 @@ class EncoderSpec:
     mean: Channels
     std: Channels
     bgr: bool = False
+    revision: str | None = None  # pinned, as other weights would not fit the models trained before
 
 
 _BACKBONES = "keras_caption.encoders.backbones"
@@ -39,19 +40,23 @@ ENCODERS: dict[str, EncoderSpec] = {
     "resnet18": EncoderSpec(
         f"{_BACKBONES}:resnet18", "timm/resnet18.a1_in1k", download_mib=45,
         image_size=224, native_grid=7, default_grid=7, channels=512,
-        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     "resnet50": EncoderSpec(
         f"{_BACKBONES}:resnet50", "timm/resnet50.a1_in1k", download_mib=98,
         image_size=224, native_grid=7, default_grid=7, channels=2048,
-        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef"),
     "dinov2-small": EncoderSpec(
         f"{_BACKBONES}:dinov2_small", "facebook/dinov2-small", download_mib=84,
         image_size=224, native_grid=16, default_grid=7, channels=384,
-        mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "siglip-base": EncoderSpec(
         "keras_caption.encoders.siglip:siglip_base", "google/siglip-base-patch16-224",
         download_mib=775, image_size=224, native_grid=14, default_grid=7, channels=768,
-        mean=_HALF, std=_HALF),
+        mean=_HALF, std=_HALF,
+        revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
     "vgg19": EncoderSpec(
         f"{_BACKBONES}:vgg19", "keras.applications.VGG19", download_mib=77,
         image_size=224, native_grid=14, default_grid=14, channels=512,

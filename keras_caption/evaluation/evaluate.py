@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_caption.data.images import open_photo
 from keras_caption.data.manifest import Entry
+from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.evaluation.fluency import fluency_shares
 from keras_caption.evaluation.metrics import image_scores, score_captions
@@ -15,7 +16,6 @@ from keras_caption.evaluation.words import word_scores
 from keras_caption.files import PathLike, write_text
 
 if TYPE_CHECKING:
-    from keras_caption.data.prepared import PreparedData
     from keras_caption.models.captioner import Captioner
 
 _IMAGES_AT_ONCE = 128
@@ -42,6 +42,7 @@ def evaluate(
         report: Where to write an HTML page of the photos, captions and scores.
         **settings: Search settings, as for `model.caption`.
     """
+    require_prepared(data)
     split = split or default_split(data)
     search, entries = model._settings(**settings), data._entries(split)
     references = [entry.captions for entry in entries]

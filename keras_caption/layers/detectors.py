@@ -40,10 +40,18 @@ class Detectors(keras.Layer):
         return photos[photos.any(axis=1)]
 
     def store(self, photos: np.ndarray) -> None:
-        """Keeps the first so many. Empty slots are zeros."""
+        """Keeps the first so many different ones. Empty slots are zeros."""
+        photos = photos.astype(np.float16)
+        photos = photos[np.sort(np.unique(photos, axis=0, return_index=True)[1])]
         slots = np.zeros(self.photos.shape, np.float16)
         slots[: len(photos)] = photos[: len(slots)]
         self.photos.assign(slots)
+
+    def switch_off(self, ids: np.ndarray) -> None:
+        """For words that go on to be trained like any other: a detector would overrule that."""
+        kept = 1 - self._placement[:, ids].sum(axis=1)
+        self.kernel.assign(self.kernel * kept[:, None])
+        self.bias.assign(self.bias * kept)
 
     def offsets(self, features: tf.Tensor) -> tf.Tensor | None:
         """`[images, 1, vocabulary]`, exactly 0 for all other words; None without learned words."""

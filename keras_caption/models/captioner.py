@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -142,14 +143,19 @@ class Captioner(StoredModel):
 
         return learn_words(self, data, [words] if isinstance(words, str) else words)
 
-    def extended(self, vocabulary: Vocabulary, *, seed: int | None = None) -> Captioner:
+    def extended(
+        self, vocabulary: Vocabulary, *, seed: int | None = None, dropout: float | None = None
+    ) -> Captioner:
         """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay."""
         if vocabulary.tokenizer != self.vocabulary.tokenizer:
             raise CaptionError(
                 f"The model's tokenizer is {self.vocabulary.tokenizer!r}, so it cannot take the "
                 f"words of a {vocabulary.tokenizer!r} vocabulary."
             )
-        copy = self._copy(vocabulary.words, seed)
+        copy = self._copy(vocabulary.words, seed=seed, dropout=dropout)
+        # By this, a checkpoint tells runs from different starting models apart.
+        weights = hashlib.sha256(b"".join(w.numpy().tobytes() for w in self.trainable_weights))
+        copy.metadata["started_from"] = f"weights {weights.hexdigest()[:8]}"
         longest = max(vocabulary.max_length, self._settings().max_length)
         copy.set_search_defaults(max_length=longest)
         return copy

@@ -61,9 +61,9 @@ class StoredModel(TrainingLoop):
             raise TypeError(
                 f"vocabulary must be a Vocabulary, such as data.vocabulary, but is {vocabulary!r}."
             )
-        check_whole_number("embedding_dim", embedding_dim, 1, _MAX_WIDTH)
-        check_whole_number("units", units, 1, _MAX_WIDTH)
-        check_whole_number("seed", seed, 0, 2**32 - 1)
+        embedding_dim = check_whole_number("embedding_dim", embedding_dim, 1, _MAX_WIDTH)
+        units = check_whole_number("units", units, 1, _MAX_WIDTH)
+        seed = check_whole_number("seed", seed, 0, 2**32 - 1)
         if not 0 <= dropout < 1:
             raise CaptionError(f"dropout must be at least 0 and below 1, but is {dropout}.")
         super().__init__(name=name, autocast=False)
@@ -173,9 +173,7 @@ class StoredModel(TrainingLoop):
         features = batch["features"] if "features" in batch else self._encoder(batch["pixels"])
         return self.standardize(features)
 
-    def _copy(
-        self, words: Iterable[str] = (), seed: int | None = None, detected: bool = False
-    ) -> Self:
+    def _copy(self, words: Iterable[str] = (), detected: bool = False, **arguments: Any) -> Self:
         """An uncompiled copy in the current dtype policy, with any new words after the old."""
         self._refresh_memory()
         config = self.get_config()
@@ -184,8 +182,7 @@ class StoredModel(TrainingLoop):
         if detected:
             ids = map(Vocabulary(**config["vocabulary"]).tokens.index, words)
             config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))
-        if seed is not None:
-            config["arguments"]["seed"] = seed
+        config["arguments"].update({k: v for k, v in arguments.items() if v is not None})
         twin = self.from_config(config)
         if self.backbone is not None:
             twin.backbone.set_weights(self.backbone.get_weights())

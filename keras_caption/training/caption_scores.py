@@ -9,13 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_caption.data.prepared import PreparedData
+from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.errors import CaptionError
 from keras_caption.evaluation.evaluate import write_captions
 from keras_caption.evaluation.metrics import score_captions
 from keras_caption.files import PathLike
 
 _FEWEST_IMAGES_TO_WARN = 5
+_FEWEST_IMAGES_TO_JUDGE_BY = 20
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,9 @@ logger = logging.getLogger(__name__)
 class CaptionScores(keras.callbacks.Callback):
     """Captions a split after each epoch and logs `val_cider`, `val_bleu_4` and `val_distinct`.
 
-    It stops when CIDEr no longer rises, and leaves the model with its best weights.
+    It stops when CIDEr no longer rises, and leaves the model with its best weights, which it
+    remembers from one `fit` to the next. Under 20 images are too few to judge by: unless
+    `patience` is given, it then neither stops nor goes back.
 
     Args:
         data: What `prepare` returned.
@@ -44,16 +47,21 @@ class CaptionScores(keras.callbacks.Callback):
         max_images: int = 1000,
     ):
         super().__init__()
+        require_prepared(data)
         if filepath is not None and not str(filepath).endswith(".keras"):
             raise CaptionError(f"A model's file name must end in .keras, but is {filepath}.")
         if patience is not None and patience < 1:
             raise CaptionError(f"patience must be at least 1, but is {patience}.")
         self._data, self._filepath, self._split, self._patience = data, filepath, split, patience
         self._references = [entry.captions for entry in data._entries(split)[:max_images]]
+        self._judges = patience is not None or len(self._references) >= _FEWEST_IMAGES_TO_JUDGE_BY
+        self._judged: keras.Model | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.best, self.best_epoch, self.wait = -1.0, 0, 0
-        self.best_weights: list[np.ndarray] | None = None
+        self.wait = 0
+        if self._judged is not self.model:
+            self._judged, self.best, self.best_epoch = self.model, -1.0, 0
+            self.best_weights: list[np.ndarray] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         count = len(self._references)
@@ -67,10 +75,11 @@ class CaptionScores(keras.callbacks.Callback):
         )
         _warn_of_one_caption(captions)
         self.wait = 0 if cider > self.best else self.wait + 1
-        if cider >= self.best:  # Of equals, the one that has trained longer.
+        if cider >= self.best or not self._judges:  # Of equals, the one that trained longer.
             self.best, self.best_epoch, self.best_weights = cider, epoch, self.model.get_weights()
             self._save(scores)
-        if self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
+        if self._judges and self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
+            logger.warning("Stopping: CIDEr has not risen for %d epochs.", self.wait)
             self.model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -81,7 +90,7 @@ class CaptionScores(keras.callbacks.Callback):
         if self._filepath is None or self.model._workers().index:
             return
         kept = {name: scores[name] for name in ("bleu_4", "rouge_l", "cider")}
-        self.model.metadata["scores"] = {self._split: kept}
+        self.model.metadata["scores"] = {self._split: kept} if self._judges else {}
         try:
             self.model.save(self._filepath, include_optimizer=False)
         except OSError as error:

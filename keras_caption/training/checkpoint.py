@@ -14,6 +14,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_caption.data.prepared import Origin
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike, atomic_path, locked
 
@@ -87,14 +88,14 @@ class Checkpoint(keras.callbacks.Callback):
         self,
         model: keras.Model,
         callbacks: Sequence[keras.callbacks.Callback],
-        source: dict[str, Any] | None,
+        origin: Origin | None,
         epochs: int,
     ) -> int:
         """Called by `fit`. Returns how many of the epochs need no training."""
         if not model._workers().index:
             self._held.enter_context(locked(self._path.parent))
         self._callbacks = _by_name(callbacks)
-        self._settings = _settings(model, source, epochs)
+        self._settings = _settings(model, origin, epochs)
         self._state, self._arrays = self._read() if self._path.exists() else ({}, {})
         self.history = self._state.get("history", [])
         if not self._state:
@@ -144,7 +145,7 @@ class Checkpoint(keras.callbacks.Callback):
         return [self._arrays[f"{group}/{index}"] for index in range(count)]
 
 
-def _settings(model: keras.Model, source: dict[str, Any] | None, epochs: int) -> dict[str, Any]:
+def _settings(model: keras.Model, origin: Origin | None, epochs: int) -> dict[str, Any]:
     config, compiled = model.get_config(), model.get_compile_config()
     optimizer = compiled["optimizer"] and {
         "class": compiled["optimizer"]["class_name"],
@@ -152,8 +153,8 @@ def _settings(model: keras.Model, source: dict[str, Any] | None, epochs: int) ->
         **{k: v for k, v in compiled["optimizer"]["config"].items() if k != "name"},
     }
     settings = {
-        "the data": source and source["identity"][:12],
-        "batch_size": source and source["batch_size"],
+        "the data": origin and origin.manifest.identity[:12],
+        "batch_size": origin and origin.batch_size,
         "epochs": epochs,
         "architecture": config["architecture"],
         **config["arguments"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -12,16 +11,17 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.data.features import damaged_records_error
+from keras_caption.data.prepared import origin_of
 from keras_caption.errors import CaptionError
+from keras_caption.training.caption_scores import CaptionScores
 from keras_caption.training.checkpoint import Checkpoint
+from keras_caption.training.checks import check_dataset, check_fit
+from keras_caption.training.conductor import Conductor
 from keras_caption.training.memory import remember
 from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
 from keras_caption.training.reward import CiderReward
 from keras_caption.training.schedules import ScheduledSampling
 from keras_caption.training.step import VALIDATION_METRICS, TrainingStep
-
-_GUESSED_STEPS = 100  # for the first epoch of a data set that does not know its length
-_STEPS_BETWEEN_CHECKS = 50
 
 
 class TrainingLoop(TrainingStep):
@@ -90,32 +90,39 @@ class TrainingLoop(TrainingStep):
     ) -> keras.callbacks.History:
         """Keras's `fit`, on a data set from `data.dataset("train", model)`."""
         self._assert_compile_called("fit")
-        self._check_dataset(x)
-        if source := getattr(x, "caption_source", None):
-            self.metadata["trained_on"] = {
-                key: source[key] for key in ("name", "images", "captions")
-            }
-        if self._training.recipe.self_critical:
-            self._prepare_rewards(x)
+        callbacks, streams = list(callbacks or ()), (x, kwargs.get("validation_data"))
+        for dataset in streams[: 1 if streams[1] is None else 2]:
+            check_dataset(self, dataset)
+        check_fit(self, x, batch_size, callbacks)
         kwargs["shuffle"] = False  # The data set shuffles itself, and Keras would warn.
-        others = [each for each in callbacks or () if not isinstance(each, Checkpoint)]
-        checkpoints = [each for each in callbacks or () if isinstance(each, Checkpoint)]
+        checkpoints = [each for each in callbacks if isinstance(each, Checkpoint)]
+        others = [each for each in callbacks if each not in checkpoints]
+        others.sort(key=lambda each: not isinstance(each, CaptionScores))  # They may read its logs.
         try:
             for checkpoint in checkpoints:
-                done = checkpoint._open(self, others, source, epochs)
+                done = checkpoint._open(self, others, origin_of(x), epochs)
                 kwargs["initial_epoch"] = max(done, kwargs.get("initial_epoch", 0))
-            self._training.unremembered = x
-            ordered = [_Conductor(x), *others, *checkpoints]
-            history = super().fit(x, y, batch_size, epochs, verbose, ordered, **kwargs)
+            self._begin_run(x)
+            ordered = [Conductor(x), *others, *checkpoints]
+            history = super().fit(x, y, None, epochs, verbose, ordered, **kwargs)
+            self._training.interrupted = False
             self._refresh_memory()
         except tf.errors.DataLossError:
-            streams = (x, kwargs.get("validation_data"))
-            files = [file for each in streams for file in getattr(each, "caption_files", ())]
+            files = [file for origin in map(origin_of, streams) if origin for file in origin.files]
             raise damaged_records_error(files) from None
         finally:
             for checkpoint in checkpoints:
                 checkpoint._close()
         return history
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        """Keras's `predict`: each best caption's token ids, for arrays of pixels or features."""
+        if isinstance(getattr(x, "element_spec", None), dict):
+            raise CaptionError(
+                "A training data set reorders and pads its images, so its predictions would match "
+                "no photo. Use model.caption(photos) or keras_caption.evaluate(model, data)."
+            )
+        return super().predict(x, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """Keras's `evaluate`: the teacher-forced loss. `keras_caption.evaluate` scores captions."""
@@ -162,6 +169,10 @@ class TrainingLoop(TrainingStep):
     def _usual_learning_rate(self, self_critical: bool) -> float:
         if self_critical:
             return SELF_CRITICAL_LEARNING_RATE
+        state = self._training
+        # Running an interrupted cell again must ask for the same run, though the weights moved.
+        if state.interrupted and state.recipe.learning_rate:
+            return state.recipe.learning_rate
         return self._default_learning_rate / (3 if self._is_trained() else 1)
 
     def _is_trained(self) -> bool:
@@ -180,13 +191,18 @@ class TrainingLoop(TrainingStep):
         if self.backbone is not None:
             self._encoder.set_trainable(trainable)
 
-    def _check_dataset(self, dataset: Any) -> None:
-        spec = getattr(dataset, "element_spec", None)
-        needed = "pixels" if self._encoder.trainable else "tokens"
-        if not isinstance(spec, dict) or needed not in spec:
-            raise CaptionError(
-                'fit needs data.dataset("train", model), made after model.compile() was called.'
-            )
+    def _begin_run(self, dataset: tf.data.Dataset) -> None:
+        self._training.interrupted = True  # until `fit` says otherwise
+        if origin := origin_of(dataset):
+            self.metadata["trained_on"] = {
+                "name": origin.manifest.source_name,
+                "images": origin.images,
+                "captions": origin.captions,
+            }
+            for decoder in self.decoders:
+                decoder.detectors.switch_off(np.flatnonzero(origin.token_counts))
+        if self._training.recipe.self_critical:
+            self._prepare_rewards(dataset)
 
     def _prepare_rewards(self, dataset: tf.data.Dataset) -> None:
         batches = [batch["tokens"] for batch in dataset]
@@ -208,7 +224,7 @@ class TrainingLoop(TrainingStep):
         return (self.seed << 24) + self._training.clock.epoch + 1
 
     def _is_calibrated(self) -> bool:
-        return self.standardize.is_adapted()
+        return self.standardize.is_adapted() or self._is_trained()
 
     def _calibrate(self, features: np.ndarray, token_counts: np.ndarray) -> None:
         """A new model starts from standardised features and from the words' frequencies."""
@@ -216,39 +232,3 @@ class TrainingLoop(TrainingStep):
         log_counts = np.log(token_counts + 1.0)
         for decoder in self.decoders:
             decoder.words.bias.assign(log_counts - log_counts.mean())
-
-
-class _Conductor(keras.callbacks.Callback):
-    """Runs before all other callbacks: sets the clock, and stops before bad weights are saved."""
-
-    def __init__(self, dataset: tf.data.Dataset):
-        super().__init__()
-        self._dataset = dataset
-        self._steps_seen = _GUESSED_STEPS
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        steps = self.params["steps"] or self._steps_seen
-        self.model._training.clock.begin_epoch(epoch, self.params["epochs"], steps)
-        self.model.metadata.pop("scores", None)
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._steps_seen = batch + 1
-        self.model._training.unremembered = self._dataset
-        if batch % _STEPS_BETWEEN_CHECKS == 0 and not math.isfinite(logs["loss"]):
-            self._stop()
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not all(np.isfinite(weight.numpy()).all() for weight in self.model.trainable_weights):
-            self._stop()
-        if not math.isfinite(logs["loss"]):
-            self._stop()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self.model._training.unremembered = self._dataset  # A callback may restore older weights.
-
-    def _stop(self) -> None:
-        self.model._training.unremembered = None
-        raise CaptionError(
-            f"The loss is NaN or infinite in epoch {self.model._training.clock.epoch + 1}. What "
-            "earlier epochs saved is untouched. Lower the learning rate, or train in float32."
-        )

@@ -36,7 +36,8 @@ def remember(
 ) -> None:
     """Stores each decoder's mean output, and a sample of the photos as its detectors see them."""
     wanted = decoders[0].sizes.memory
-    limit = min(wanted, _MAX_PHOTOS_TO_ENCODE) if "pixels" in dataset.element_spec else wanted
+    encoder_moves = "pixels" in dataset.element_spec
+    limit = min(wanted, _MAX_PHOTOS_TO_ENCODE) if encoder_moves else wanted
     photos: list[np.ndarray] = []
     features, captions = [], []
     for batch in dataset:
@@ -54,4 +55,6 @@ def remember(
     for decoder in decoders:
         outputs, _ = outputs_of(decoder, tf.concat(features, axis=0), tokens)
         decoder.words.mean_output.assign(np.mean(outputs.numpy(), axis=0, dtype=np.float32))
-        decoder.detectors.store(np.array(photos))
+        # A preset's photos stay behind the few of a fine-tuning, unless the encoder has moved.
+        older = [] if encoder_moves else list(decoder.detectors.remembered())
+        decoder.detectors.store(np.array(photos + older))

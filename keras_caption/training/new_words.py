@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.data.tokenizer import count_words, words_of
 from keras_caption.encoders.encoder import float32_policy
 from keras_caption.errors import CaptionError
@@ -19,7 +21,6 @@ from keras_caption.training.word_detectors import fit_detectors
 from keras_caption.training.word_rows import fit_rows
 
 if TYPE_CHECKING:
-    from keras_caption.data.prepared import PreparedData
     from keras_caption.models.captioner import Captioner
 
 Model = TypeVar("Model", bound="Captioner")
@@ -30,6 +31,8 @@ MAX_WORDS = 200
 _PHOTOS_AT_ONCE = 10
 _LANES = 8
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -38,6 +41,7 @@ class Lesson:
 
 
 def learn_words(model: Model, data: PreparedData, words: Sequence[str]) -> Model:
+    require_prepared(data)
     if not model.decoders[0].words.tied:
         raise CaptionError(
             "This model's output layer is not tied to its embedding, so it cannot learn single "
@@ -51,6 +55,12 @@ def learn_words(model: Model, data: PreparedData, words: Sequence[str]) -> Model
         )
     captions = [entry.captions for split in data.splits for entry in data._entries(split)]
     tokens = tokens_to_learn(model, words, [text for texts in captions for text in texts])
+    if known := [token for token in tokens if token in model.vocabulary]:
+        logger.warning(
+            "The model already knows %s. Learned anew, a word is said only of photos like these; "
+            "leave it out to keep it as it is.",
+            ", ".join(map(repr, known)),
+        )
     batches = [b for split in data.splits for b in data._features(split, model._encoder, 256)]
     return teach(model, Lesson(np.concatenate(batches), captions), tokens)
 

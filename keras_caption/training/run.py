@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import csv
-import hashlib
 import importlib.util
-import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,17 +18,12 @@ from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, locked
 from keras_caption.models.loading import load
-from keras_caption.presets import model_path
 from keras_caption.training.caption_scores import CaptionScores
 from keras_caption.training.checkpoint import Checkpoint
 from keras_caption.training.curves import plot_curves
 from keras_caption.training.strategies import workers_of
 
 MODEL_FILE = "model.keras"
-
-_FEWEST_IMAGES_TO_JUDGE_BY = 20
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,9 +60,9 @@ def train(
 
 
 def default_epochs(images: int, plan: Plan) -> int:
-    if plan.compile.get("self_critical") or "encoder_learning_rate" in plan.compile:
-        return 2
     if plan.start_from:
+        if plan.compile.get("self_critical") or "encoder_learning_rate" in plan.compile:
+            return 2
         return 10 if images < 2_000 else 5
     return 40 if images < 100 else 20 if images < 2_000 else 8
 
@@ -84,26 +77,16 @@ def _fit(
     checkpoint = Checkpoint(folder / "checkpoints")
     callbacks: list[keras.callbacks.Callback] = [checkpoint]
     training, validation = data.dataset("train", model, plan.batch_size), None
-    judged = data.splits.get("val", 0) >= _FEWEST_IMAGES_TO_JUDGE_BY or (
-        "val" in data.splits and plan.patience is not None
-    )
     if "val" in data.splits:
         validation = data.dataset("val", model, plan.batch_size)
-    if judged:
         callbacks.append(CaptionScores(data, folder / MODEL_FILE, patience=plan.patience))
-    else:
-        logger.warning(
-            "With fewer than %d validation images, scores are too noisy to pick a model by. "
-            "The last epoch's is kept.",
-            _FEWEST_IMAGES_TO_JUDGE_BY,
-        )
     is_chief = not model._workers().index
     if is_chief:
         callbacks += _loggers(folder, checkpoint)
     model.fit(
         training, validation_data=validation, epochs=epochs, callbacks=callbacks, verbose=verbose
     )
-    if is_chief and not (judged and (folder / MODEL_FILE).exists()):
+    if is_chief and (validation is None or not (folder / MODEL_FILE).exists()):
         model.save(folder / MODEL_FILE, include_optimizer=False)
     return checkpoint.history
 
@@ -117,8 +100,7 @@ def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
 
 
 def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
-    path = model_path(plan.start_from)
-    base = load(path)
+    base = load(plan.start_from)
     have = {
         "architecture": base.architecture,
         "tokenizer": base.vocabulary.tokenizer,
@@ -126,18 +108,14 @@ def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
     }
     wanted = {"architecture": plan.architecture, **plan.vocabulary, **plan.model}
     for name, value in wanted.items():
-        if name in have and value not in (None, have[name]):
+        if name in have and name != "dropout" and value not in (None, have[name]):
             raise CaptionError(
                 f"--from keeps the model's {name.replace('_', ' ')}, {have[name]}, so it cannot be "
                 f"{value}. Leave that option out, or train without --from."
             )
     options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
-    model = base.extended(
-        Vocabulary.from_captions(data.captions("train"), **options), seed=plan.seed
-    )
-    digest = hashlib.sha256(b"".join(weight.tobytes() for weight in base.get_weights()))
-    model.metadata["started_from"] = f"{path.name} ({digest.hexdigest()[:8]})"
-    return model
+    vocabulary = Vocabulary.from_captions(data.captions("train"), **options)
+    return base.extended(vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"))
 
 
 def _loggers(folder: Path, checkpoint: Checkpoint) -> list[keras.callbacks.Callback]:

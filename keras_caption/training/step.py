@@ -29,6 +29,7 @@ class TrainingState:
     validation_meters: dict[str, keras.metrics.Mean] = dataclasses.field(default_factory=dict)
     rewards: list[CiderReward] = dataclasses.field(default_factory=list)
     validating: bool = False
+    interrupted: bool = False
     unremembered: tf.data.Dataset | None = None  # what the weights were last trained on
 
 

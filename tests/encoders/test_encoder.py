@@ -52,14 +52,18 @@ def test_other_weights_than_the_models_are_refused():
         Encoder("tiny", fingerprint="0123456789abcdef").network()
 
 
-def test_a_failed_download_says_what_to_do(monkeypatch):
-    def offline(*arguments):
+def test_a_failed_download_says_what_to_do(monkeypatch, caplog):
+    def offline(*arguments, revision):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(
+        huggingface_hub, "try_to_load_from_cache", lambda *arguments, revision: None
+    )
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(CaptionError, match=r"(?s)dinov2-small.*no route.*To work offline"):
-        download.checkpoint_folder(ENCODERS["dinov2-small"])
+    with pytest.raises(CaptionError, match=r"(?s)siglip-base.*no route.*To work offline"):
+        download.checkpoint_folder(ENCODERS["siglip-base"])
+    assert "775 MiB" in caplog.text
+    assert "flickr8k-small" in caplog.text
 
 
 def test_unknown_names_and_grids_are_refused():

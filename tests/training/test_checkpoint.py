@@ -100,3 +100,11 @@ def test_a_damaged_checkpoint_is_not_trusted(data, stored):
     (stored / "checkpoint.npz").write_bytes((stored / "checkpoint.npz").read_bytes()[:-50])
     with pytest.raises(kc.CaptionError, match="damaged"):
         fit(data, stored, model=small_model(data))
+
+
+def test_an_interrupted_cell_can_run_again_on_the_same_model(data, tmp_path):
+    model = small_model(data)
+    with pytest.raises(KeyboardInterrupt):
+        fit(data, tmp_path, at_step(1, interrupt), model=model, epochs=2)
+    model.save(tmp_path / "so-far.keras")
+    assert len(fit(data, tmp_path, model=model, epochs=2)[1].history) == 2

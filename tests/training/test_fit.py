@@ -87,5 +87,36 @@ def test_the_callback_keeps_the_best_model_stops_and_warns(trained, ball_data, t
     history = model.fit(ball_data.dataset("train", model), epochs=9, callbacks=callbacks, verbose=0)
     assert history.history["val_distinct"] == [1, 1 / 8, 1 / 8]
     assert "8 of 8 images get the same caption" in caplog.text
+    model.fit(ball_data.dataset("train", model), initial_epoch=1, epochs=2, callbacks=callbacks)
     for kept in (model, kc.load(tmp_path / "best.keras")):
         assert kc.evaluate(kept, ball_data, meteor=False)["bleu_4"] == pytest.approx(1)
+
+
+def test_calls_that_would_go_wrong_in_silence_are_refused(trained, ball_data):
+    model = support.tiny_model("nic", ball_data.vocabulary)
+    model.compile()
+    own, foreign = (ball_data.dataset("train", each) for each in (model, trained("nic")))
+    for cause, call in (
+        ("another model", lambda: model.fit(foreign)),
+        ("another model", lambda: model.fit(own, validation_data=foreign)),
+        ("batch_size=", lambda: model.fit(own, batch_size=1)),
+        (
+            "own learning rate",
+            lambda: model.fit(own, callbacks=[keras.callbacks.ReduceLROnPlateau()]),
+        ),
+        ("reorders", lambda: model.predict(own)),
+        ("prepare", lambda: kc.evaluate(model, "photos/")),
+        ("second phase", lambda: (model.compile(self_critical=True), model.fit(own))),
+    ):
+        with pytest.raises(kc.CaptionError, match=cause):
+            call()
+
+
+def test_too_few_validation_images_never_stop_a_run(trained, ball_data):
+    model = trained("nic")._copy()
+    model.compile()
+    watcher = keras.callbacks.EarlyStopping("val_cider", mode="max", patience=9)
+    callbacks = [watcher, kc.CaptionScores(ball_data, split="train", max_images=1)]
+    history = model.fit(ball_data.dataset("train", model), epochs=5, callbacks=callbacks, verbose=0)
+    assert history.history["val_cider"] == [0] * 5
+    assert watcher.best == 0

@@ -76,3 +76,13 @@ def test_mistakes_are_named(trained, ball_data, purple):
         )
     with pytest.raises(kc.CaptionError, match="not been trained"):
         support.tiny_model("mrnn", ball_data.vocabulary).learn(purple[0], "purple")
+
+
+def test_fine_tuning_on_a_learned_word_frees_it_from_its_detector(trained, purple, tmp_path):
+    model = trained("mrnn").learn(purple[0], "purple")
+    remembered = len(model.decoders[0].detectors.remembered())
+    photos = support.write_balls(tmp_path, {"purple": (20, 120, 110)})
+    model.compile(learning_rate=0.02)
+    model.fit(kc.prepare(tmp_path, split="train").dataset("train", model), epochs=8, verbose=0)
+    assert model.caption(list(photos)) == list(photos.values())
+    assert len(model.decoders[0].detectors.remembered()) == remembered + 2
