@@ -25,7 +25,9 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "flickr8k-small": Recipe("soft", "--epochs 8", "--epochs 1", {"no_repeat_ngram": 2}),
+    "flickr8k-small": Recipe(
+        "soft", "--epochs 8", "--epochs 1", {"no_repeat_ngram": 2, "length_penalty": 1.1}
+    ),
     "flickr8k-large": Recipe(
         "large", "--encoder siglip-base --epochs 6", "--epochs 2", {"no_repeat_ngram": 2}
     ),
