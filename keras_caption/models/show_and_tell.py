@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_caption.layers.cells import FusedLSTMCell, LSTMState
@@ -13,6 +14,8 @@ from keras_caption.layers.linear import Linear, shape_of
 from keras_caption.layers.noise import Noise, dropout
 from keras_caption.models.captioner import Captioner
 
+_HOLD = 3.0  # a gate bias under which a cell keeps its content for a whole caption
+
 
 class ShowAndTellDecoder(Decoder):
     def __init__(self, sizes: Sizes):
@@ -20,11 +23,17 @@ class ShowAndTellDecoder(Decoder):
         self.image = Linear(2 * sizes.channels, sizes.embedding)
         self.cell = FusedLSTMCell(sizes.embedding, sizes.units)
         self.to_words = Linear(sizes.units, sizes.embedding)
+        # The image has to last, so half of the cells start out shut to words and slow to forget.
+        holds = _HOLD * (np.arange(sizes.units) % 2)
+        zeros = np.zeros(sizes.units)
+        self.cell.gates.bias.assign(np.concatenate([-holds, 1 + holds, zeros, zeros]))
+        self._open_to_image = np.concatenate([2 * holds, zeros, zeros, zeros])[None]
 
     def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
         image = self.image(dropout(image_vector(features), self.sizes.dropout, noise))
         empty = self.cell.zero_state(shape_of(image)[0], 1)
-        return {"state": self.cell([image[:, None]], empty)}
+        opened = tf.constant(self._open_to_image, image.dtype)
+        return {"state": self.cell([image[:, None]], empty, None, opened)}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> LSTMState:
         output, memory = context["state"]
