@@ -38,6 +38,9 @@ def test_the_reward_is_the_reference_scorers_cider_with_the_end_token_as_a_word(
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_it_raises_the_reward(architecture, trained, ball_data):
     model = trained(architecture)._copy()
+    for decoder in model.decoders:  # It now says "red" too often, and so has something to gain.
+        habit = 4.5 * (np.array(model.vocabulary.tokens) == "red")
+        decoder.words.bias.assign(decoder.words.bias + habit.astype(np.float32))
     model.compile(self_critical=True, learning_rate=0.004)
     dataset = ball_data.dataset("train", model, batch_size=8).repeat(12)
     rewards = model.fit(dataset, epochs=3, verbose=0).history["reward"]
