@@ -1,0 +1,45 @@
+"""Teaches the shipped preset a word that Flickr8k lacks, from ten photos of COCO.
+
+python pipelines/preset_new_word.py COCO
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+import keras_caption as kc
+from keras_caption.evaluation.evaluate import write_captions
+from keras_caption.evaluation.words import mentions, word_scores
+from keras_caption.presets import LIGHT_PRESET
+
+WORD, PHOTOS = "sink", 10
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", help="a folder in COCO's layout")
+    data, preset = kc.prepare(parser.parse_args().source), kc.load(LIGHT_PRESET)
+    showing = [e.name for e in data._entries("train") if mentions(" ".join(e.captions), WORD)]
+    lesson = set(showing[:PHOTOS])
+    start = time.perf_counter()
+    model = preset.learn(data._where(lambda entry: entry.name in lesson), WORD)
+    print(f"Learned in {time.perf_counter() - start:.0f} s, with any encoding of the photos.")
+    rest = data._where(lambda entry: entry.name not in lesson)
+    references = [entry.captions for split in data.splits for entry in rest._entries(split)]
+    before, after = (
+        [
+            text
+            for split in data.splits
+            for text in write_captions(each, rest, split, each._settings())
+        ]
+        for each in (preset, model)
+    )
+    print(f"On the other {len(after)} photos: {word_scores(after, references, [WORD, WORD + 's'])}")
+    for old, new in zip(before, after, strict=True):
+        if old != new:
+            print(f"{old} -> {new}")
+
+
+if __name__ == "__main__":
+    main()
