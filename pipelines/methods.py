@@ -22,7 +22,6 @@ from keras_caption.files import write_text
 _BLSTM = "--architecture blstm --epochs 5 --units 192 --embedding-dim 192"
 RUNS = {
     "nic": "--architecture nic --epochs 6",
-    "nic-sc": "--from {out}/nic --self-critical --epochs 1 --learning-rate 3e-4",
     "soft": "--epochs 8",
     "hard": "--architecture hard --epochs 5",
     "mrnn": "--architecture mrnn --epochs 5",
@@ -84,8 +83,7 @@ def main() -> None:
     references = [entry.captions for entry in data._entries("test")]
     for name in arguments.only:
         if not (out / name / "curves.png").exists():
-            options = [word.format(out=out) for word in RUNS[name].split()]
-            keras_caption("train", data.folder, "--out", out / name, *options)
+            keras_caption("train", data.folder, "--out", out / name, *RUNS[name].split())
         scores, captions = scored(data, out / name, meteor=True)
         intervals = bootstrap_interval(captions, references)
         cells = [cell(scores[key], intervals.get(key)) for key in COLUMNS]

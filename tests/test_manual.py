@@ -1,0 +1,108 @@
+"""Runs the manual's examples and the notebook on a few drawn photos."""
+
+import csv
+import dataclasses
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+import keras_caption as kc
+from keras_caption.cli.main import build_parser, main
+from keras_caption.encoders import encoder
+from keras_caption.encoders.registry import ENCODERS
+from keras_caption.model_file import read_config
+from keras_caption.presets import PRESETS, model_path
+from tests import support
+
+PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def stand_in_network(spec, pretrained):
+    import keras
+
+    pixels = keras.Input((spec.image_size, spec.image_size, 3))
+    cells = keras.layers.AveragePooling2D(spec.image_size // spec.native_grid)(pixels)
+    initializer = keras.initializers.RandomNormal(stddev=0.5, seed=0)
+    channels = keras.layers.Conv2D(spec.channels, 1, kernel_initializer=initializer)
+    return keras.Model(pixels, channels(cells))
+
+
+@pytest.fixture(autouse=True)
+def stand_in_encoders(monkeypatch):
+    """The presets' encoders become one cheap layer, under the real fingerprints."""
+    fingerprints = {}
+    for config in map(read_config, map(model_path, PRESETS)):
+        name = config["arguments"]["encoder"]
+        spec = dataclasses.replace(ENCODERS[name], builder=f"{__name__}:stand_in_network")
+        monkeypatch.setitem(ENCODERS, name, spec)
+        fingerprints[spec.channels] = config["encoder_fingerprint"]
+    monkeypatch.setattr(encoder, "_fingerprint", lambda net: fingerprints[net.output.shape[-1]])
+    encoder._pretrained.cache_clear()
+    yield
+    encoder._pretrained.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def users_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "samples").symlink_to(support.ROOT / "samples")
+    (tmp_path / "dog.jpg").symlink_to(support.ROOT / "samples" / "cat.jpg")
+    (tmp_path / "dogs.keras").write_bytes(model_path("flickr8k-small").read_bytes())
+    support.write_balls(
+        tmp_path / "quokkas", {"brown": (120, 70, 20)}, 2, ("a quokka on {ground}",)
+    )
+    for folder, sheet in (("my-photos", "my-photos/captions.csv"), ("photos", "captions.csv")):
+        photos = support.write_balls(tmp_path / folder)
+        for photo in photos:
+            photo.with_suffix(".txt").unlink()
+        with (tmp_path / sheet).open("w", newline="") as file:
+            rows = [(photo.name, text) for photo, text in photos.items()]
+            csv.writer(file).writerows([("image", "caption"), *rows])
+    annotations = [{"id": i, "image_id": n, "caption": text} for i, (n, text) in enumerate(rows)]
+    references = {"images": [{"id": name} for name, _ in rows], "annotations": annotations}
+    (tmp_path / "references.json").write_text(json.dumps(references))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, monkeypatch):
+    """Those that need a server are only parsed; tests/export runs the client."""
+    monkeypatch.setattr("keras_caption.evaluation.metrics.meteor_score", lambda *arguments: None)
+    text = page.read_text()
+    names = {"kc": kc}
+    if "```python" in text:
+        names.update(model=kc.load("flickr8k-small"), data=kc.prepare("my-photos"))
+    for language, code in BLOCK.findall(text):
+        if language == "python":
+            compiled = compile(code, page.name, "exec")
+            if "ServingClient" not in code:
+                exec(compiled, names)
+            continue
+        for line in re.findall(r"keras-caption [a-z].*", code):
+            arguments = shlex.split(line, comments=True)[1:]
+            build_parser().parse_args(arguments)
+            assert "--server" in arguments or main(arguments) == 0, line
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text().lower(), anchor
+
+
+def test_the_notebook_goes_from_photos_to_both_exports(tmp_path):
+    notebook = nbformat.read(support.ROOT / "pipelines" / "colab.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    install, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")
+    assert install.startswith("%pip install")
+    names = {}
+    for cell in cells:
+        exec(cell, names)
+    assert "quokka" in names["model"].vocabulary
+    assert (tmp_path / "run" / "saved_model" / "1" / "saved_model.pb").exists()
+    command = [sys.executable, "run/device/caption.py", "dog.jpg"]
+    assert re.fullmatch(r"dog.jpg\t\w.*\n", subprocess.check_output(command, text=True))
