@@ -115,7 +115,7 @@ def trainers(
     ]
     contenders = {"ours": lambda: [ours(batch)["loss"].numpy() for batch in batches]}
     for name, jit in {"graph": False, **({"xla": True} if xla else {})}.items():
-        signature = list(map(spec, rows[0]))
+        signature = None if jit else list(map(spec, rows[0]))  # XLA compiles each length anyway.
         step = tf.function(tutorial.train_step, signature, autograph=False, jit_compile=jit)
         contenders[name] = lambda step=step: [step(*row).numpy() for row in rows]  # type: ignore[misc]
     return contenders

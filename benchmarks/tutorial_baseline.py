@@ -44,7 +44,8 @@ class TutorialModel:
         training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         joint = tf.tanh(self.keys(values) + tf.expand_dims(self.query(output), 1))
-        attended = tf.reduce_sum(tf.nn.softmax(self.score(joint), axis=1) * values, axis=1)
+        weights = tf.nn.softmax(tf.squeeze(self.score(joint), -1))
+        attended = tf.reduce_sum(tf.expand_dims(weights, -1) * values, axis=1)
         attended *= tf.sigmoid(self.gate(output))
         embedded = self.embed(words)
         _, (output, memory) = self.cell(tf.concat([embedded, attended], -1), [output, memory])
@@ -53,14 +54,16 @@ class TutorialModel:
 
     def train_step(self, features: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
         """`features` is `[captions, locations, channels]`, `tokens` `[captions, time]`."""
-        length = tf.shape(tokens)[1]
+        length = tokens.shape[1] or tf.shape(tokens)[1]
         inputs = tf.pad(tokens, [[0, 0], [1, 0]], constant_values=START)
         with tf.GradientTape() as tape:
             values, *state = self.read(features)
 
             def advance(time: tf.Tensor, loss: tf.Tensor, *state: tf.Tensor) -> list[tf.Tensor]:
-                logits, *after = self.step(inputs[:, time], values, state[0], state[1], True)
-                targets = tokens[:, time]
+                logits, *after = self.step(
+                    tf.gather(inputs, time, axis=1), values, state[0], state[1], True
+                )
+                targets = tf.gather(tokens, time, axis=1)
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
                 return [
                     time + 1,

@@ -4,6 +4,8 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
+from keras_caption.export import runtime
+from keras_caption.export.saved_model import served
 from keras_caption.training.memory import outputs_of
 from keras_caption.training.new_words import propose_words
 from tests import support
@@ -86,3 +88,17 @@ def test_fine_tuning_on_a_learned_word_frees_it_from_its_detector(trained, purpl
     model.fit(kc.prepare(tmp_path, split="train").dataset("train", model), epochs=8, verbose=0)
     assert model.caption(list(photos)) == list(photos.values())
     assert len(model.decoders[0].detectors.remembered()) == remembered + 2
+
+
+def test_a_learned_word_and_its_detector_are_in_both_exports(trained, balls, purple, tmp_path):
+    model = trained("mrnn").learn(purple[0], "purple")
+    model.export(tmp_path / "served")
+    model.export(tmp_path / "device", format="tflite")
+    photos = [*purple[1], *balls]
+    expected = [captions[0] for captions in model.search(photos)]
+    with served(tmp_path / "served") as predict:
+        found = predict("serving_default", [photo.read_bytes() for photo in photos])
+    assert found["score"] == pytest.approx([caption.score for caption in expected], abs=0.01)
+    on_device = list(map(runtime.Captioner(tmp_path / "device").caption, photos))
+    assert on_device == [text.decode() for text in found["caption"]] == [c.text for c in expected]
+    assert "purple" in on_device[0]
