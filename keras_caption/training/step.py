@@ -74,7 +74,8 @@ class TrainingStep(keras.Model):
             loss = tf.reduce_sum(batch["weight"] * tf.add_n([each.loss for each in outcomes]))
             loss = self.optimizer.scale_loss(loss)
         variables = self.trainable_variables
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        sources = [variable.value for variable in variables]
+        gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
         means = [] if recipe.self_critical else [each.reports["caption_mean"] for each in outcomes]
         gradients, means = sum_over_replicas([tf.convert_to_tensor(g) for g in gradients], means)
         self._apply(gradients, variables)

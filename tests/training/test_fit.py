@@ -120,3 +120,10 @@ def test_too_few_validation_images_never_stop_a_run(trained, ball_data):
     history = model.fit(ball_data.dataset("train", model), epochs=5, callbacks=callbacks, verbose=0)
     assert history.history["val_cider"] == [0] * 5
     assert watcher.best == 0
+
+
+def test_a_weight_that_nothing_uses_does_not_stop_training(ball_data):
+    model = support.tiny_model("nic", ball_data.vocabulary)
+    model.decoders[0].add_weight((2,), "zeros")  # like DINOv2's mask token
+    first, last = losses(model, ball_data, learning_rate=0.02)
+    assert last < first
