@@ -6,6 +6,7 @@ import argparse
 import logging
 
 from keras_caption.cli import options
+from keras_caption.data.manifest import SPLITS
 
 logger = logging.getLogger(__name__)
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_model(parser)
     add = parser.add_argument
-    add("--split", choices=options.SPLITS, help="default: test, or val if there is no test split")
+    add("--split", choices=SPLITS, help="default: test, or val if there is no test split")
     add("--results", metavar="FILE", help="write the captions as COCO results JSON")
     add("--report", metavar="FILE", help="write an HTML page of photos, captions and scores")
     add(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,16 +15,8 @@ if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
     from keras_caption.models import Captioner
 
-SPLITS = ("train", "val", "test")
 SOURCE_OPTIONS = ("images", "encoding", "image_column", "caption_column")
-SEARCH_OPTIONS = (
-    "beam_width",
-    "max_length",
-    "length_penalty",
-    "no_repeat_ngram",
-    "direction",
-    "likeliest_location",
-)
+SEARCH_OPTIONS = tuple(field.name for field in dataclasses.fields(SearchSettings))
 
 
 def given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -103,10 +96,10 @@ def load_model(arguments: argparse.Namespace) -> Captioner:
     return load(arguments.model)
 
 
-def load_data(arguments: argparse.Namespace, **options: Any) -> PreparedData:
+def load_data(arguments: argparse.Namespace) -> PreparedData:
     from keras_caption.data.prepare import resolve_data
 
-    folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS), **options)
+    folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS))
     from keras_caption.data.prepared import PreparedData
 
     return PreparedData(folder)

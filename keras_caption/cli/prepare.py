@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 
 from keras_caption.cli import options
+from keras_caption.data.manifest import MANIFEST_FILE, SPLITS
 
 _SKIPPED_SHOWN = 10
 
@@ -16,13 +17,12 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder or an annotation file")
     parser.add_argument("--out", required=True, metavar="DATA", help="the folder to write")
-    parser.add_argument("--split", choices=options.SPLITS, help="put every image in this split")
+    parser.add_argument("--split", choices=SPLITS, help="put every image in this split")
     options.add_json(parser)
     options.add_source(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_caption.data.manifest import MANIFEST_FILE
     from keras_caption.data.prepare import write_prepared
 
     given = options.given(arguments, ("split", *options.SOURCE_OPTIONS))

@@ -58,7 +58,7 @@ def evaluate(
         **fluency_shares(captions, references),
     }
     if words:
-        concept = word_scores(captions, references, [words] if isinstance(words, str) else words)
+        concept = word_scores(captions, references, words)
         scores.update({name: concept[name] for name in ("precision", "recall", "f_score")})
     if report is not None:
         from keras_caption.evaluation.report import write_report
