@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_caption.layers.fusion import fused, worth_fusing
 from keras_caption.layers.linear import Linear
 
 
@@ -20,8 +21,39 @@ class AdditiveAttention(keras.Layer):
         self.score = Linear(units, 1, use_bias=False)
         self.built = True
 
-    def call(self, keys: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+    def call(self, keys: tf.Tensor, state: tf.Tensor, may_fuse: bool = False) -> tf.Tensor:
         """`[images, locations, units]`, `[images, lanes, width]` to float32 logits
-        `[images, lanes, locations]`."""
-        joint = tf.tanh(tf.expand_dims(keys, 1) + tf.expand_dims(self.query(state), 2))
-        return tf.cast(tf.squeeze(self.score(joint), -1), tf.float32)
+        `[images, lanes, locations]`. What may be exported must not fuse."""
+        queries = self.query(state)
+        if may_fuse and worth_fusing((keys.shape.num_elements() or 0) * (state.shape[1] or 0)):
+            logits = _fused_scores(keys, queries, tf.cast(self.score.kernel[:, 0], keys.dtype))
+        else:
+            logits = tf.squeeze(self.score(_joint(keys, queries)), -1)
+        return tf.cast(logits, tf.float32)
+
+
+def _joint(keys: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+    return tf.tanh(tf.expand_dims(keys, 1) + tf.expand_dims(queries, 2))
+
+
+@tf.custom_gradient
+def _fused_scores(keys: tf.Tensor, queries: tf.Tensor, u: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    joint, logits = _forward(*map(tf.stop_gradient, (keys, queries, u)))
+    return logits, lambda upstream: _backward(joint, u, upstream)
+
+
+@fused
+def _forward(keys: tf.Tensor, queries: tf.Tensor, u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    joint = _joint(keys, queries)
+    logits = tf.linalg.matvec(tf.reshape(joint, [-1, u.shape[0]]), u)
+    return joint, tf.reshape(logits, joint.shape[:-1])
+
+
+@fused
+def _backward(joint: tf.Tensor, u: tf.Tensor, upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    slope = 1 - joint * joint
+    return (
+        u * tf.add_n(tf.unstack(upstream[..., None] * slope, axis=1)),
+        u * tf.einsum("ilp,ilpu->ilu", upstream, slope),
+        tf.einsum("ilp,ilpu->u", upstream, joint),
+    )

@@ -10,6 +10,8 @@ import keras
 import tensorflow as tf
 
 from keras_caption.decoding.rules import Step, reverse_words
+from keras_caption.layers.active import ActiveSteps
+from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.linear import shape_of
 from keras_caption.layers.noise import Noise
@@ -101,13 +103,19 @@ class Decoder(keras.Layer):
         """Every step's hidden and extras, for inputs `[time, images, lanes, embedding]`.
 
         Where the mask `real` `[time, images, lanes]` is false, the results need not be right:
-        each step finds the other (image, lane) pairs in `context["active"]`.
+        each step finds the other lanes in `context["active"]`.
         """
         length, _, lanes, _ = shape_of(embedded)
         inputs = tf.TensorArray(embedded.dtype, length).unstack(embedded)
         state = self.start(context, lanes, length, noise)
+        cells = [layer for layer in vars(self).values() if isinstance(layer, FusedLSTMCell)]
+        steps = None if real is None else ActiveSteps(real, [cell.gates for cell in cells])
+
+        def at(time: tf.Tensor | int) -> Context:
+            return {**context, "active": steps and steps.at(time)}
+
         # The first step stands outside the loop: it shows what the loop has to collect.
-        hidden, state, extras = self.step(inputs.read(0), context, state, noise)
+        hidden, state, extras = self.step(inputs.read(0), at(0), state, noise)
         collected = tf.nest.map_structure(
             lambda value: tf.TensorArray(value.dtype, length).write(0, value), (hidden, extras)
         )
@@ -116,10 +124,7 @@ class Decoder(keras.Layer):
             word = inputs.read(time)
             if feed is not None:
                 word = feed(time, word, hidden)
-            now = dict(context)
-            if real is not None:
-                now["active"] = tf.cast(tf.where(real[time]), tf.int32)
-            hidden, state, extras = self.step(word, now, state, noise and noise.at(time))
+            hidden, state, extras = self.step(word, at(time), state, noise and noise.at(time))
             collected = tf.nest.map_structure(
                 lambda array, value: array.write(time, value), collected, (hidden, extras)
             )

@@ -50,13 +50,12 @@ class AttentionDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
-        previous = state["lstm"][0]
-        weights, extras = self.look(
-            self.attention(context["keys"], previous), context, state, noise
-        )
+        previous, active = state["lstm"][0], context.get("active")
+        logits = self.attention(context["keys"], previous, may_fuse=active is not None)
+        weights, extras = self.look(logits, context, state, noise)
         attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
         attended *= tf.sigmoid(self.gate(previous))
-        lstm = self.cell([embedded, attended], state["lstm"], context.get("active"))
+        lstm = self.cell([embedded, attended], state["lstm"], active)
         return tf.concat([embedded, lstm[0], attended], axis=-1), {**state, "lstm": lstm}, extras
 
     def look(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_caption.data.stream import Batch, Workers
+from keras_caption.layers.fusion import fused, worth_fusing
 from keras_caption.training.recipe import Recipe
 from keras_caption.training.reward import CiderReward
 from keras_caption.training.schedules import Clock
@@ -99,7 +101,10 @@ class TrainingStep(keras.Model):
         """The encoder's own rate shrinks its update, which works with any one optimiser."""
         recipe = self._training.recipe
         if recipe.encoder_learning_rate is None:
-            self.optimizer.apply(gradients, variables)
+            if self._fuses_optimizer():
+                fused(lambda gradients: self.optimizer.apply(gradients, variables))(gradients)
+            else:
+                self.optimizer.apply(gradients, variables)
             return
         rate = recipe.learning_rate or self.optimizer.learning_rate
         ratio = tf.math.divide_no_nan(recipe.encoder_learning_rate, tf.cast(rate, tf.float32))
@@ -107,6 +112,15 @@ class TrainingStep(keras.Model):
         self.optimizer.apply(gradients, variables)
         for variable, old in before:
             variable.assign(old + ratio * (variable - old))
+
+    def _fuses_optimizer(self) -> bool:
+        """Only our own optimiser, on one device, is known to compile."""
+        ours = (
+            self._training.recipe.learning_rate and type(self.optimizer) is keras.optimizers.AdamW
+        )
+        if not ours or tf.distribute.has_strategy() or tf.executing_eagerly():
+            return False
+        return worth_fusing(sum(math.prod(each.shape) for each in self.trainable_variables))
 
     def _report(self, outcomes: list[Outcome]) -> dict[str, tf.Tensor]:
         meters = {meter.name: meter for meter in self.metrics}
