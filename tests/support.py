@@ -1,8 +1,11 @@
 """A tiny encoder and tiny data, so that tests need no download. Importing it registers both."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +109,17 @@ def run(command, **environment):
         text=True,
         timeout=300,
     )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def on_two_workers(work):
+    """The results of `work(index, tf_config)`, called for both workers at once."""
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(work, range(2), map(json.dumps, configs)))

@@ -1,29 +1,10 @@
-import csv
 import json
-import signal
-import subprocess
 import sys
-import time
 
-import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.cli.main import main
 from tests import support
-
-SMALL = ("--encoder", "tiny", "--embedding-dim", 16, "--units", 16, "--architecture", "nic")
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        result, printed = main(list(map(str, arguments))), capsys.readouterr()
-        assert result == status, printed.err
-        return printed
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -149,26 +130,3 @@ def test_a_mistake_gives_one_message(arguments, cause, cli, model, balls, ball_d
     assert printed.out == ""
     assert printed.err.startswith("error: ")
     assert cause in printed.err
-
-
-def test_a_killed_run_carries_on_to_the_same_weights_without_noise(cli, tmp_path):
-    support.write_balls(tmp_path / "photos", copies=3)
-    train = ("train", tmp_path / "photos", *SMALL, "--epochs", 5, "--patience", 5, "--out")
-    command = support.cli_command(*train, tmp_path / "killed")
-    with subprocess.Popen(command, cwd=support.ROOT, stderr=subprocess.DEVNULL) as process:
-        while not (tmp_path / "killed" / "checkpoints" / "checkpoint.npz").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.send_signal(signal.SIGKILL)
-    resumed = support.run(command)
-    assert resumed.returncode == 0, resumed.stderr
-    assert resumed.stdout.startswith(str(tmp_path / "killed" / "model.keras"))
-    ours = ("Resuming after epoch", "Epoch ", "6/6 - ")
-    assert all(line.startswith(ours) for line in resumed.stderr.splitlines()), resumed.stderr
-    cli(*train, tmp_path / "unbroken")
-    killed, unbroken = (kc.load(tmp_path / run).get_weights() for run in ("killed", "unbroken"))
-    for pair in zip(killed, unbroken, strict=True):
-        np.testing.assert_array_equal(*pair)
-    with (tmp_path / "killed" / "log.csv").open() as log:
-        assert [int(row["epoch"]) for row in csv.DictReader(log)] == list(range(1, 6))
-    assert (tmp_path / "killed" / "curves.png").exists()

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_caption.layers.active import ActiveSteps
 from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.noise import Noise, dropout
 from keras_caption.layers.words import Words
@@ -26,7 +27,7 @@ def test_skipping_lanes_does_not_change_the_others():
     cell, offset = FusedLSTMCell(3, 4), normal(2, 16)
     inputs, state = [normal(2, 3, 3)], (normal(2, 3, 4, seed=1), normal(2, 3, 4, seed=2))
     mask = np.array([[1, 0, 1], [0, 1, 0]])
-    some = cell(inputs, state, tf.constant(np.argwhere(mask), tf.int32), offset)
+    some = cell(inputs, state, ActiveSteps(mask[None] == 1, [cell.gates]).at(0), offset)
     np.testing.assert_allclose(some, cell(inputs, state, None, offset) * mask[..., None], atol=1e-6)
 
 

@@ -1,7 +1,3 @@
-import json
-import socket
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -46,12 +42,6 @@ def check(result, one_device):
     assert result["baselines"][0] > 0
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def test_two_devices_match_one(data, one_device, tmp_path):
     result = run("mirrored", data, tmp_path / "run")
     check(result, one_device)
@@ -60,14 +50,10 @@ def test_two_devices_match_one(data, one_device, tmp_path):
 
 
 def test_two_workers_match_one_device_and_only_the_chief_writes(data, one_device, tmp_path):
-    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
-
-    def worker(index):
-        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+    def worker(index, config):
         return run("workers", data, tmp_path / f"worker{index}", TF_CONFIG=config)
 
-    with ThreadPoolExecutor(2) as pool:
-        chief, other = pool.map(worker, range(2))
+    chief, other = support.on_two_workers(worker)
     check(chief, one_device)
     check(other, one_device)
     assert chief["baselines"] == other["baselines"]
