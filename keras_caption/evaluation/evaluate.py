@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from keras_caption.data.images import open_photo
@@ -17,6 +17,7 @@ from keras_caption.files import PathLike, write_text
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
+    from keras_caption.models.writer import Explained
 
 _IMAGES_AT_ONCE = 128
 
@@ -46,7 +47,13 @@ def evaluate(
     split = split or default_split(data)
     search, entries = model._settings(**settings), data._entries(split)
     references = [entry.captions for entry in entries]
-    captions = write_captions(model, data, split, search)
+    explained = None
+    if report is not None and model.decoders[0].attends:
+        batches = data._features(split, model._encoder, _IMAGES_AT_ONCE)
+        explained = [each for batch in batches for each in model._writer.explain(batch, search)]
+        captions = [each.caption.text for each in explained]
+    else:
+        captions = write_captions(model, data, split, search)
     if results is not None:
         rows = [
             {"image_id": entry.image_id, "caption": caption}
@@ -63,7 +70,7 @@ def evaluate(
     if report is not None:
         from keras_caption.evaluation.report import write_report
 
-        items = _report_items(model, data, split, search, entries, captions)
+        items = _report_items(data._photos(split), entries, captions, explained)
         title = f"{data._manifest.source_name}, {split} split"
         write_report(report, title=title, scores=scores, items=items)
     return scores
@@ -90,26 +97,15 @@ def write_captions(
 
 
 def _report_items(
-    model: Captioner,
-    data: PreparedData,
-    split: str,
-    settings: SearchSettings,
+    photos: Iterable[bytes],
     entries: Sequence[Entry],
     captions: Sequence[str],
+    explained: Sequence[Explained] | None,
 ) -> Iterator[Any]:
     from keras_caption.evaluation.report import ReportItem
 
-    def attention() -> Iterator[tuple[Any, Any]]:
-        for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
-            if model.decoders[0].attends:
-                yield from (found[1:] for found in model._writer.explain(features, settings))
-            else:
-                yield from [((), None)] * len(features)
-
     scores = image_scores(captions, [entry.captions for entry in entries])
-    for entry, photo, caption, score, (pieces, maps) in zip(
-        entries, data._photos(split), captions, scores, attention(), strict=True
-    ):
-        yield ReportItem(
-            entry.name, open_photo(photo), caption, entry.captions, score, pieces, maps
-        )
+    for index, (entry, photo) in enumerate(zip(entries, photos, strict=True)):
+        item = entry.name, open_photo(photo), captions[index], entry.captions, scores[index]
+        pieces, maps = explained[index][1:] if explained else ((), None)
+        yield ReportItem(*item, pieces, maps)
