@@ -23,7 +23,7 @@ _BLSTM = "--architecture blstm --epochs 5 --units 192 --embedding-dim 192"
 RUNS = {
     "nic": "--architecture nic --epochs 6",
     "soft": "--epochs 8",
-    "hard": "--architecture hard --epochs 5",
+    "hard": "--architecture hard --epochs 8",
     "mrnn": "--architecture mrnn --epochs 5",
     "blstm": _BLSTM,
     "blstm-plain": f"{_BLSTM} --scheduled-sampling none",

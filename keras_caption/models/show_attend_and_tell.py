@@ -19,6 +19,10 @@ from keras_caption.models.captioner import Captioner
 
 State = dict[str, Any]
 
+# With more REINFORCE its noise drowns the attention's gradient; with more entropy it stays even.
+_HARD_DEFAULTS = {"reinforce_weight": 0.1, "entropy_weight": 0.001}
+_EARLIER_HARD_DEFAULTS = {"reinforce_weight": 1.0, "entropy_weight": 0.01}  # in some checkpoints
+
 
 class AttentionDecoder(Decoder):
     """What both kinds of attention share. They differ in `look` and in their loss terms."""
@@ -150,8 +154,8 @@ class ShowAttendAndTell(Captioner):
         attention: `"soft"` averages the locations; `"hard"` draws one.
         attention_dim: The width of the attention network.
         penalty_weight: Of soft attention's doubly stochastic penalty.
-        reinforce_weight: Of hard attention's REINFORCE term.
-        entropy_weight: Of hard attention's entropy bonus.
+        reinforce_weight: Of hard attention's REINFORCE term; 0.1 by default.
+        entropy_weight: Of hard attention's entropy bonus; 0.001 by default.
         **kwargs: See `Captioner`.
     """
 
@@ -163,21 +167,31 @@ class ShowAttendAndTell(Captioner):
         attention: str = "soft",
         attention_dim: int = 64,
         penalty_weight: float = 0.05,
-        reinforce_weight: float = 1.0,
-        entropy_weight: float = 0.01,
+        reinforce_weight: float | None = None,
+        entropy_weight: float | None = None,
         **kwargs: Any,
     ):
         if attention not in ("soft", "hard"):
             raise CaptionError(f"attention must be 'soft' or 'hard', but is {attention!r}.")
+        hard = {"reinforce_weight": reinforce_weight, "entropy_weight": entropy_weight}
+        defaults = {name: _HARD_DEFAULTS[name] for name, value in hard.items() if value is None}
         options = {
             "attention": attention,
             "attention_dim": attention_dim,
             "penalty_weight": penalty_weight,
-            "reinforce_weight": reinforce_weight,
-            "entropy_weight": entropy_weight,
+            **hard,
+            **defaults,
         }
         super().__init__(vocabulary, encoder, _options=options, **kwargs)
         self.architecture = attention
+        self._left_to_default = tuple(defaults)
+
+    def _keep_defaults_of(self, settings: dict[str, Any]) -> None:
+        for name in self._left_to_default:
+            if settings.get(name) == _EARLIER_HARD_DEFAULTS[name]:
+                self._record.arguments[name] = settings[name]
+                setattr(self.decoders[0], name, settings[name])
+                self.train_function = None
 
     def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
         width = options["attention_dim"]

@@ -95,8 +95,9 @@ class Checkpoint(keras.callbacks.Callback):
         if not model._workers().index:
             self._held.enter_context(locked(self._path.parent))
         self._callbacks = _by_name(callbacks)
-        self._settings = _settings(model, origin, epochs)
         self._state, self._arrays = self._read() if self._path.exists() else ({}, {})
+        model._keep_defaults_of(self._state.get("settings", {}))
+        self._settings = _settings(model, origin, epochs)
         self.history = self._state.get("history", [])
         if not self._state:
             return 0

@@ -166,6 +166,9 @@ class TrainingLoop(TrainingStep):
         finally:
             self.optimizer, self.compiled = optimizer, compiled
 
+    def _keep_defaults_of(self, settings: dict[str, Any]) -> None:
+        """A run that an earlier release began goes on with the defaults that it began with."""
+
     def _usual_learning_rate(self, self_critical: bool) -> float:
         if self_critical:
             return SELF_CRITICAL_LEARNING_RATE

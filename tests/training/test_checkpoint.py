@@ -71,6 +71,21 @@ def test_a_checkpoint_of_format_1_resumes(data, stored):
     assert int(model.optimizer.iterations) == 4 * len(data.dataset("train", model, batch_size=3))
 
 
+def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path):
+    """Stored after one of two epochs, by a release with other defaults."""
+    folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "run")
+
+    def resume(**options):
+        model = support.tiny_model("hard", data.vocabulary, embedding_dim=4, units=4, **options)
+        return fit(data, folder, at_step(0, pytest.fail), model=model, epochs=2)
+
+    with pytest.raises(kc.CaptionError, match=r"reinforce_weight was 1\.0 and is now 0\.1"):
+        resume(reinforce_weight=0.1)
+    model, checkpoint = resume()
+    assert model.get_config()["arguments"]["reinforce_weight"] == 1
+    assert checkpoint.history[1]["entropy_bonus"] == pytest.approx(-0.01 * np.log(4), rel=1e-3)
+
+
 def test_each_fault_is_named_and_leaves_the_checkpoint(data, ball_data, stored, monkeypatch):
     before = (stored / "checkpoint.npz").read_bytes()
 
