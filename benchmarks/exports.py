@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import argparse
 import json
-import multiprocessing
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+from processes import in_own_process
 
 import keras_caption as kc
 from keras_caption.cli.options import positive
@@ -122,11 +122,6 @@ def latency(caption: Callable, encode: Callable, photos: list[Path]) -> dict[str
         "ratio": median(whole[0] / part[0] for whole, part in pairs),
         "cpu_ratio": median(whole[1] / part[1] for whole, part in pairs),
     }
-
-
-def in_own_process(function: Callable, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def share_equal(first: list[str], second: list[str]) -> float:

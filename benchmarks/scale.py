@@ -11,14 +11,13 @@ import argparse
 import csv
 import itertools
 import json
-import multiprocessing
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from processes import in_own_process
 
 
 def repeat_photos(data: Path, source: Path, count: int) -> None:
@@ -64,17 +63,12 @@ def usage_since(start: float) -> dict[str, float]:
     return {"seconds": round(time.perf_counter() - start, 2), "peak_mib": peak_bytes // 2**20}
 
 
-def in_new_process(step: Callable[..., dict[str, float] | None], *arguments: object) -> dict:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(step, *arguments).result() or {}
-
-
 def measure(data: Path, count: int, steps: list[str]) -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "source"), Path(folder, "prepared")
-        in_new_process(repeat_photos, data, source, count)
+        in_own_process(repeat_photos, data, source, count)
         return [
-            {"step": step.__name__, "images": count, **in_new_process(step, source, out)}
+            {"step": step.__name__, "images": count, **in_own_process(step, source, out)}
             for step in (prepare, stream)
             if step.__name__ in steps
         ]

@@ -88,7 +88,7 @@ class PreparedData:
     def __init__(self, folder: PathLike):
         self.folder = Path(folder)
         self._manifest = read_manifest(self.folder)
-        self._keep: Callable[[Entry], bool] = lambda entry: True
+        self._keep: Callable[[Entry], bool] = _every
 
     def __repr__(self) -> str:
         return f"<PreparedData {self.splits}>"
@@ -117,21 +117,20 @@ class PreparedData:
         Args:
             batch_size: Images in a batch, on all devices together, each with its captions.
         """
-        entries = self._entries(split)
+        shards, stored = self._split(split).shards, read_entries(self.folder, split)
+        entries = list(filter(self._keep, stored))
         if batch_size is None:
             batch_size = default_batch_size(len(entries))
         if batch_size < 1:
             raise CaptionError(f"batch_size must be at least 1, but is {batch_size}.")
-        captions = self.captions(split)
+        captions = [caption for entry in entries for caption in entry.captions]
         lengths, counts = model.vocabulary._measure(captions)
         _warn_of_lost_words(split, lengths, counts)
         lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
         counts[END] = np.count_nonzero(lengths)
-        per_image = [
-            len(entry.captions) * self._keep(entry) for entry in read_entries(self.folder, split)
-        ]
+        per_image = [len(entry.captions) * self._keep(entry) for entry in stored]
         rows = plan_rows(per_image, lengths, batch_size)
-        encoder, shards, training = model._encoder, self._split(split).shards, split == "train"
+        encoder, training = model._encoder, split == "train"
         if (training or "train" not in self.splits) and not model._is_calibrated():
             sample = next(self._features(split, encoder, _CALIBRATION_IMAGES))
             model._calibrate(sample, counts)
@@ -195,14 +194,19 @@ class PreparedData:
             )
         else:
             records = tf.data.TFRecordDataset([str(file) for file in files])
-        if not all(kept := self._kept(split)):
-            pairs = tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(kept))
+        if self._keep is not _every:
+            kept = tf.data.Dataset.from_tensor_slices(self._kept(split))
+            pairs = tf.data.Dataset.zip(records, kept)
             records = pairs.filter(lambda _, keep: keep).map(lambda record, _: record)
         try:
             for batch in records.batch(batch_size):
                 yield features.parse_features(batch, encoder.feature_shape).numpy()
         except tf.errors.DataLossError:
             raise features.damaged_records_error(files) from None
+
+
+def _every(entry: Entry) -> bool:
+    return True
 
 
 def _read_images(

@@ -11,8 +11,6 @@ import numpy as np
 
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.evaluate import write_captions
-from keras_caption.evaluation.metrics import score_captions
 from keras_caption.files import PathLike
 
 _FEWEST_IMAGES_TO_WARN = 5
@@ -64,6 +62,10 @@ class CaptionScores(keras.callbacks.Callback):
             self.best_weights: list[np.ndarray] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        # Every model imports this module, and a first caption should not wait for nltk.
+        from keras_caption.evaluation.evaluate import write_captions
+        from keras_caption.evaluation.metrics import score_captions
+
         count = len(self._references)
         captions = write_captions(
             self.model, self._data, self._split, self.model._settings(), count
