@@ -30,15 +30,19 @@ class Captions(NamedTuple):
 
 def forbidden(tokens: tf.Tensor, time: tf.Tensor, size: int, settings: SearchSettings) -> tf.Tensor:
     """What to add to the log-probabilities at `time`: `IMPOSSIBLE` or less where a rule forbids."""
+    penalty = forbidden_at(time, size, settings.max_length)
+    if 0 < settings.no_repeat_ngram <= settings.max_length:
+        penalty += IMPOSSIBLE * _repeats(tokens, time, size, settings.no_repeat_ngram)
+    return penalty
+
+
+def forbidden_at(time: tf.Tensor, size: int, max_length: int) -> tf.Tensor:
+    """`[*time.shape, size]`: no special token, no empty caption, and the end after `max_length`."""
     ids = np.arange(size)
     is_word = ids >= len(SPECIAL_TOKENS)
     first, middle, last = is_word, is_word | (ids == END), ids == END
     by_phase = np.where([first, middle, last], 0, IMPOSSIBLE).astype(np.float32)
-    phase = tf.minimum(time, 1) + time // settings.max_length
-    penalty = tf.gather(by_phase, phase)
-    if 0 < settings.no_repeat_ngram <= settings.max_length:
-        penalty += IMPOSSIBLE * _repeats(tokens, time, size, settings.no_repeat_ngram)
-    return penalty
+    return tf.gather(by_phase, tf.minimum(time, 1) + time // max_length)
 
 
 def _repeats(tokens: tf.Tensor, time: tf.Tensor, size: int, order: int) -> tf.Tensor:

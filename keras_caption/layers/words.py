@@ -40,16 +40,17 @@ class Words(keras.Layer):
         kernel = tf.cast(self.kernel, outputs.dtype)
         return unflatten(_logits(flatten(outputs), kernel, self.bias), outputs)
 
-    def cross_entropy(
-        self, outputs: tf.Tensor, targets: tf.Tensor, temperature: float = 1.0
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def logits_of(self, outputs: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+        """`[rows, width]` to the float32 logits of some tokens `[rows, count]` alone."""
+        rows, bias = (tf.gather(tf.identity(table), tokens) for table in (self.kernel, self.bias))
+        return tf.linalg.matvec(rows, tf.cast(outputs, tf.float32)) + bias
+
+    def cross_entropy(self, outputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Per token, the loss, and what label smoothing of 1 would add to it.
 
         The second is the target's logit less the mean logit, which needs no pass over all logits.
         """
         kernel, bias = tf.identity(self.kernel), tf.identity(self.bias)
-        if temperature != 1:
-            outputs, bias = outputs / temperature, bias / temperature
         wide = tf.cast(outputs, tf.float32)
         target = tf.reduce_sum(wide * tf.gather(kernel, targets), -1) + tf.gather(bias, targets)
         mean = tf.linalg.matvec(wide, tf.reduce_mean(kernel, axis=0)) + tf.reduce_mean(bias)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 
+from keras_caption.decoding.rules import IMPOSSIBLE, forbidden_at
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.noise import Noise
+from keras_caption.layers.words import Words
 from keras_caption.tokens import PAD
 from keras_caption.training.reward import CiderReward
-from keras_caption.training.teacher_forcing import Outcome, token_losses
+from keras_caption.training.teacher_forcing import Criterion, Outcome, token_losses
 
 SAMPLES = 5
 # A label-smoothed model puts a stray word into most plain samples, and learning to avoid those
@@ -42,11 +45,31 @@ def self_critical_outcome(
             samples = samples[:, :, :longest]
         rewards = reward(samples, references)
     others = (tf.reduce_sum(rewards, axis=1, keepdims=True) - rewards) / (SAMPLES - 1)
-    losses = token_losses(
-        decoder, context, samples, static_shapes=static_shapes, temperature=POLICY.temperature
-    )
+    criterion = policy_criterion(decoder.words, settings.max_length)
+    losses = token_losses(decoder, context, samples, None, None, static_shapes, criterion)
     loss = tf.reduce_sum((rewards - others) * tf.reduce_sum(losses.cross_entropy, axis=0), axis=1)
     # An empty row has no references, so its rewards and its loss are 0.
     drawn = SAMPLES * tf.reduce_sum(tf.cast(tf.reduce_any(references != PAD, [1, 2]), tf.float32))
     reports = {"loss": (tf.reduce_sum(loss), drawn), "reward": (tf.reduce_sum(rewards), drawn)}
     return Outcome(loss, reports)
+
+
+def policy_criterion(words: Words, max_length: int) -> Criterion:
+    """Minus the log-probability of a token among those that the sampler could have drawn.
+
+    Under a softmax over all tokens, the model would lower the loss by moving its mass to those
+    that are never drawn, such as the unknown token, and so come apart.
+    """
+
+    def criterion(outputs: tf.Tensor, drawn: tf.Tensor, times: tf.Tensor) -> tuple[Any, Any]:
+        ranks = tf.stop_gradient(words.logits(outputs)) + forbidden_at(
+            times, words.size, max_length
+        )
+        # The drawn token comes first, also where rounding would now leave it out.
+        ranks = tf.where(tf.range(words.size) == drawn[:, None], -IMPOSSIBLE, ranks)
+        ranks, choices = tf.math.top_k(ranks, min(POLICY.top_k, words.size))
+        logits = words.logits_of(outputs, choices) / POLICY.temperature
+        loss = -tf.nn.log_softmax(tf.where(ranks > IMPOSSIBLE / 2, logits, IMPOSSIBLE))[:, 0]
+        return loss, tf.zeros_like(loss)
+
+    return criterion

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from keras_caption.layers.decoder import Context, Decoder, Extras, Feed
 from keras_caption.layers.linear import flatten
 from keras_caption.layers.noise import Noise, dropout
 from keras_caption.tokens import END, PAD, START
+
+# Outputs `[tokens, width]`, their targets and their times, to each token's two losses.
+Criterion = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 class TokenLosses(NamedTuple):
@@ -40,7 +44,7 @@ def token_losses(
     noise: Noise | None = None,
     truth_rate: tf.Tensor | None = None,
     static_shapes: bool = False,
-    temperature: float = 1.0,
+    criterion: Criterion | None = None,
 ) -> TokenLosses:
     """`static_shapes`, for XLA, also projects the padding instead of picking the real tokens."""
     inputs, targets = inputs_and_targets(tokens)
@@ -51,16 +55,21 @@ def token_losses(
     skippable = None if static_shapes else targets != PAD
     hidden, extras = decoder.unroll(embedded, context, noise, feed, skippable)
     mask = tf.cast(targets != PAD, tf.float32)
-    hidden, flat_targets = flatten(hidden), tf.reshape(targets, [-1])
+    times = tf.broadcast_to(tf.range(tf.shape(targets)[0])[:, None, None], tf.shape(targets))
+    rows = [flatten(hidden), tf.reshape(targets, [-1]), tf.reshape(times, [-1])]
+
+    def score(hidden: tf.Tensor, targets: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        outputs = decoder.readout(hidden, noise)
+        if criterion is None:
+            return decoder.words.cross_entropy(outputs, targets)
+        return criterion(outputs, targets, times)
+
     if static_shapes:
-        parts = decoder.words.cross_entropy(
-            decoder.readout(hidden, noise), flat_targets, temperature
-        )
+        parts = score(*rows)
     else:
-        real = tf.cast(tf.where(flat_targets != PAD), tf.int32)
-        outputs = decoder.readout(tf.gather_nd(hidden, real), noise)
-        picked = decoder.words.cross_entropy(outputs, tf.gather_nd(flat_targets, real), temperature)
-        parts = tuple(tf.scatter_nd(real, part, tf.shape(flat_targets)) for part in picked)
+        real = tf.cast(tf.where(rows[1] != PAD), tf.int32)
+        picked = score(*(tf.gather_nd(values, real) for values in rows))
+        parts = tuple(tf.scatter_nd(real, part, tf.shape(rows[1])) for part in picked)
     cross_entropy, smoothing = (tf.reshape(part, tf.shape(mask)) * mask for part in parts)
     return TokenLosses(cross_entropy, smoothing, mask, extras)
 

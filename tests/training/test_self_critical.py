@@ -5,8 +5,14 @@ from pycocoevalcap.cider.cider import Cider
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
+from keras_caption.decoding.sampling import sample
+from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.layers.noise import Noise
 from keras_caption.tokens import END
+from keras_caption.training import self_critical
 from keras_caption.training.reward import CiderReward
+from keras_caption.training.teacher_forcing import token_losses
+from tests import support
 
 
 def random_captions(random, *shape):
@@ -33,6 +39,27 @@ def test_the_reward_is_the_reference_scorers_cider_with_the_end_token_as_a_word(
             dict(enumerate(map(as_text, samples[:, lane : lane + 1]))),
         )
         np.testing.assert_allclose(rewards[:, lane], expected, atol=1e-4)
+
+
+def test_the_loss_gives_each_caption_the_probability_with_which_it_is_drawn(monkeypatch):
+    policy, settings = (
+        SamplingSettings(0.5, top_k=3),
+        SearchSettings(max_length=2, no_repeat_ngram=0),
+    )
+    monkeypatch.setattr(self_critical, "POLICY", policy)
+    (decoder,) = support.tiny_model("nic", kc.Vocabulary(list("abcde"))).decoders
+    decoder.words.bias.assign(
+        [0, 3, 0, 0.5, 0.4, 0.3, 0.2, 0.1, 0]
+    )  # It favours the unknown token.
+    context = decoder.read(tf.random.stateless_normal([1, 5, 16], [0, 0]), None)
+    state, noise = decoder.start(context, 20_000, 3, None), Noise(tf.constant([0, 0]))
+    drawn = sample(decoder.step_function(context), state, settings, policy, noise).tokens[0]
+    captions, counts = np.unique(drawn, axis=0, return_counts=True)
+    criterion = self_critical.policy_criterion(decoder.words, settings.max_length)
+    losses = token_losses(decoder, context, tf.constant(captions[None]), criterion=criterion)
+    probabilities = np.exp(-np.sum(losses.cross_entropy, axis=0))[0]
+    assert probabilities.sum() == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(probabilities, counts / counts.sum(), atol=0.01)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
