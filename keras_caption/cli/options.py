@@ -74,7 +74,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-repeat-ngram", type=int, metavar="N", help="no N words occur twice; 0 allows any"
     )
-    group.add_argument("--direction", choices=DIRECTIONS, help="which of blstm's decoders write")
+    group.add_argument("--direction", choices=DIRECTIONS, help="which of two decoders write")
     group.add_argument(
         "--likeliest-location",
         action="store_true",

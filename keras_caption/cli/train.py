@@ -16,8 +16,22 @@ from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
 
 _VOCABULARY = ("min_count", "max_words", "tokenizer")
-_MODEL = ("encoder", "grid_size", "embedding_dim", "units", "dropout", "tie_output")
-_COMPILE = ("learning_rate", "label_smoothing", "self_critical", "encoder_learning_rate")
+_MODEL = (
+    "encoder",
+    "grid_size",
+    "embedding_dim",
+    "units",
+    "dropout",
+    "tie_output",
+    "bidirectional",
+)
+_COMPILE = (
+    "learning_rate",
+    "weight_decay",
+    "label_smoothing",
+    "self_critical",
+    "encoder_learning_rate",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--embedding-dim", **count, help="default: 256")
     add("--units", **count, help="the LSTMs' width (default: 256)")
     add("--dropout", **number, help="default: 0.3")
+    add("--bidirectional", **flag, help="give the transformer a second, backward decoder")
     add(
         "--untied-output",
         dest="tie_output",
@@ -54,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("training").add_argument
     add("--batch-size", **count, help="images in a batch (default: 4 to 32)")
     add("--learning-rate", **number, help="the peak rate")
+    add("--weight-decay", **number, help="default: 0.1")
     add("--label-smoothing", **number, help="default: 0.1")
     add("--patience", **count, help="stop after N epochs without a better validation CIDEr")
     add(

@@ -74,7 +74,7 @@ def attention_maps(
 def in_direction(decoders: Sequence[Decoder], direction: str) -> list[Decoder]:
     chosen = [d for d in decoders if direction in ("both", "backward" if d.backward else "forward")]
     if not chosen:
-        raise CaptionError("Only a bidirectional model (blstm) can write backward.")
+        raise CaptionError("Only a bidirectional model, such as blstm, can write backward.")
     return chosen
 
 

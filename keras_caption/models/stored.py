@@ -70,6 +70,8 @@ class StoredModel(TrainingLoop):
         self.vocabulary, self.seed = vocabulary, seed
         self._encoder = Encoder(encoder, grid_size)
         self.backbone = None  # The encoder's network, only if its weights belong in the file.
+        # Each direction keeps a copy of the remembered photos.
+        most_photos = _MAX_MEMORY // (2 if (_options or {}).get("bidirectional") else 1)
         sizes = Sizes(
             vocabulary=len(vocabulary),
             channels=self._encoder.spec.channels,
@@ -78,7 +80,7 @@ class StoredModel(TrainingLoop):
             units=units,
             dropout=dropout,
             tied=tie_output,
-            memory=_memory_size or min(_MAX_MEMORY, 8 * len(vocabulary)),
+            memory=_memory_size or min(most_photos, 8 * len(vocabulary)),
             detected=tuple(_detected),
         )
         with _seeded(seed):

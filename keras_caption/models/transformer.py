@@ -87,8 +87,8 @@ class Block(keras.Layer):
 class TransformerDecoder(Decoder):
     attends = True
 
-    def __init__(self, sizes: Sizes, num_layers: int, num_heads: int):
-        super().__init__(sizes)
+    def __init__(self, sizes: Sizes, num_layers: int, num_heads: int, backward: bool):
+        super().__init__(sizes, backward)
         self.location = Linear(sizes.channels, sizes.embedding)
         self.whole = Linear(sizes.channels, sizes.embedding)
         self.blocks = [Block(sizes, num_heads) for _ in range(num_layers)]
@@ -163,6 +163,8 @@ class TransformerCaptioner(Captioner):
     Args:
         num_layers: How many blocks.
         num_heads: Attention heads; they must divide `embedding_dim`.
+        bidirectional: Adds a decoder that writes backward. As in BLSTM-S, both propose captions
+            and both rank them.
         **kwargs: See `Captioner`.
     """
 
@@ -176,9 +178,10 @@ class TransformerCaptioner(Captioner):
         *,
         num_layers: int = 2,
         num_heads: int = 4,
+        bidirectional: bool = False,
         **kwargs: Any,
     ):
-        options = {"num_layers": num_layers, "num_heads": num_heads}
+        options = {"num_layers": num_layers, "num_heads": num_heads, "bidirectional": bidirectional}
         super().__init__(vocabulary, encoder, _options=options, **kwargs)
 
     def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
@@ -186,4 +189,6 @@ class TransformerCaptioner(Captioner):
             raise CaptionError(
                 f"num_heads ({options['num_heads']}) must divide embedding_dim ({sizes.embedding})."
             )
-        return [TransformerDecoder(sizes, **options)]
+        directions = (False, True) if options["bidirectional"] else (False,)
+        shape = options["num_layers"], options["num_heads"]
+        return [TransformerDecoder(sizes, *shape, backward=backward) for backward in directions]

@@ -126,9 +126,12 @@ class Checkpoint(keras.callbacks.Callback):
         return state, arrays
 
     def _check_settings(self) -> None:
+        stored = self._state["settings"]
+        # A setting that is newer than the checkpoint was off, or at its default, in that run.
+        newer = {k: None for k, now in self._settings.items() if now is not False}
         changes = [
             f"{name} was {before} and is now {self._settings.get(name)}"
-            for name, before in self._state["settings"].items()
+            for name, before in {**newer, **stored}.items()
             if before != self._settings.get(name)
         ]
         if changes:

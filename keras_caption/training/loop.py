@@ -33,6 +33,7 @@ class TrainingLoop(TrainingStep):
         optimizer: keras.Optimizer | str | None = None,
         *,
         learning_rate: float | None = None,
+        weight_decay: float | None = None,
         label_smoothing: float = 0.1,
         scheduled_sampling: ScheduledSampling | bool | None = None,
         self_critical: bool = False,
@@ -47,13 +48,15 @@ class TrainingLoop(TrainingStep):
         Args:
             optimizer: By default AdamW, warmed up and decayed over the epochs given to `fit`.
             learning_rate: The default optimiser's peak rate.
+            weight_decay: The default optimiser's; 0.1 by default.
             label_smoothing: The share of each target that is spread over all words.
             scheduled_sampling: A `ScheduledSampling`, or a bool. Only BLSTM-S has it by default.
             self_critical: Trains on the CIDEr-D of sampled captions. For a trained model.
             encoder_learning_rate: Fine-tunes the encoder too. For a trained model.
         """
-        if optimizer is not None and learning_rate is not None:
-            raise CaptionError("Give learning_rate to your optimizer, or leave the optimizer out.")
+        for name, value in (("learning_rate", learning_rate), ("weight_decay", weight_decay)):
+            if optimizer is not None and value is not None:
+                raise CaptionError(f"Give {name} to your optimizer, or leave the optimizer out.")
         if optimizer is None and learning_rate is None:
             learning_rate = self._usual_learning_rate(self_critical)
         if scheduled_sampling is None and not self_critical:
@@ -61,7 +64,12 @@ class TrainingLoop(TrainingStep):
         sampling = ScheduledSampling() if scheduled_sampling is True else scheduled_sampling or None
         state = self._training
         state.recipe = Recipe(
-            learning_rate, label_smoothing, sampling, self_critical, encoder_learning_rate
+            learning_rate,
+            label_smoothing,
+            sampling,
+            self_critical,
+            encoder_learning_rate,
+            weight_decay,
         )
         with self._distribute_strategy.scope() if self._distribute_strategy else nullcontext():
             self._set_encoder_trainable(encoder_learning_rate is not None)

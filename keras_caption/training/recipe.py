@@ -12,8 +12,8 @@ from keras_caption.errors import CaptionError
 from keras_caption.training.schedules import Clock, ScheduledSampling, WarmUpCosine
 
 SELF_CRITICAL_LEARNING_RATE = 1e-4
+WEIGHT_DECAY = 0.1
 
-_WEIGHT_DECAY = 0.1
 _CLIP_NORM = 1.0
 
 
@@ -24,12 +24,15 @@ class Recipe:
     scheduled_sampling: ScheduledSampling | None = None
     self_critical: bool = False
     encoder_learning_rate: float | None = None
+    weight_decay: float | None = None  # the default optimiser's; None is WEIGHT_DECAY
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "encoder_learning_rate"):
             rate = getattr(self, name)
             if rate is not None and not 0 < rate < math.inf:
                 raise CaptionError(f"{name} must be above 0, but is {rate}.")
+        if self.weight_decay is not None and not 0 <= self.weight_decay < math.inf:
+            raise CaptionError(f"weight_decay must be 0 or more, but is {self.weight_decay}.")
         if not 0 <= self.label_smoothing < 1:
             raise CaptionError(
                 f"label_smoothing must be at least 0 and below 1, but is {self.label_smoothing}."
@@ -41,7 +44,7 @@ class Recipe:
         assert self.learning_rate is not None
         optimizer = keras.optimizers.AdamW(
             WarmUpCosine(self.learning_rate, clock),
-            weight_decay=_WEIGHT_DECAY,
+            weight_decay=WEIGHT_DECAY if self.weight_decay is None else self.weight_decay,
             beta_2=0.99,
             global_clipnorm=_CLIP_NORM,
         )

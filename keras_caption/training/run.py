@@ -94,6 +94,7 @@ def _fit(
 def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
     if plan.compile.get("self_critical"):
         raise CaptionError("--self-critical is a second phase. Name a trained model with --from.")
+    _check_bidirectional(plan, plan.architecture)
     class_name, arguments = ARCHITECTURES[plan.architecture or DEFAULT_ARCHITECTURE]
     vocabulary = Vocabulary.from_captions(data.captions("train"), **plan.vocabulary)
     return getattr(models, class_name)(vocabulary, seed=plan.seed, **arguments, **plan.model)
@@ -101,6 +102,7 @@ def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
 
 def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
     base = load(plan.start_from)
+    _check_bidirectional(plan, base.architecture)
     have = {
         "architecture": base.architecture,
         "tokenizer": base.vocabulary.tokenizer,
@@ -116,6 +118,14 @@ def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
     options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
     vocabulary = Vocabulary.from_captions(data.captions("train"), **options)
     return base.extended(vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"))
+
+
+def _check_bidirectional(plan: Plan, architecture: str | None) -> None:
+    if "bidirectional" in plan.model and architecture != "transformer":
+        raise CaptionError(
+            "--bidirectional is for --architecture transformer. The LSTM with two directions is "
+            "--architecture blstm."
+        )
 
 
 def _loggers(folder: Path, checkpoint: Checkpoint) -> list[keras.callbacks.Callback]:

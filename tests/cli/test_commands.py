@@ -120,6 +120,8 @@ def test_train_from_a_model_adds_words_in_another_language(cli, model, tmp_path)
         ("evaluate {data} --model {model} --split test", "Choose one of: train"),
         ("train {data} --out {out} --self-critical", "--from"),
         ("train {data} --out {out} --from {model} --architecture nic", "keeps the model's"),
+        ("train {data} --out {out} --bidirectional", "is for --architecture transformer"),
+        ("train {data} --out {out} --encoder tiny --weight-decay -1", "weight_decay must be"),
         ("train {data} --out {out} --encoder tiny --dropout 1", "dropout must be"),
         ("train {data} --out {photo}/run --encoder tiny", "Check the path"),
     ],

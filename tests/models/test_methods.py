@@ -137,3 +137,13 @@ def test_the_image_never_enters_the_m_rnns_recurrence():
     hidden, state, _ = decoder.step(word, context, decoder.start(context, 1, 1, None), None)
     np.testing.assert_array_equal(state[0][0], state[0][1])
     assert not np.allclose(hidden[0], hidden[1])
+
+
+def test_a_bidirectional_transformer_writes_both_ways_after_saving(ball_data, balls, tmp_path):
+    model = support.tiny_model("transformer", ball_data.vocabulary, bidirectional=True)
+    model.compile(learning_rate=0.02)
+    model.fit(ball_data.dataset("train", model, batch_size=8).repeat(150), verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded, (photo, caption) = kc.load(tmp_path), next(iter(balls.items()))
+    assert loaded.caption(list(balls), direction="backward") == list(balls.values())
+    assert loaded.attention_picture(photo).caption == caption

@@ -101,6 +101,7 @@ def test_each_fault_is_named_and_leaves_the_checkpoint(data, ball_data, stored, 
 
     refused("epochs was 4 and is now 5", epochs=5)
     refused("label_smoothing was 0.1", label_smoothing=0.0)
+    refused("weight_decay was None and is now 0.0", weight_decay=0.0)
     refused("the data was", data=ball_data)
     with locked(stored):
         refused("Another process")

@@ -127,3 +127,12 @@ def test_a_weight_that_nothing_uses_does_not_stop_training(ball_data):
     model.decoders[0].add_weight((2,), "zeros")  # like DINOv2's mask token
     first, last = losses(model, ball_data, learning_rate=0.02)
     assert last < first
+
+
+def test_weight_decay_reaches_the_default_optimiser_and_is_saved(ball_data, tmp_path):
+    model = support.tiny_model("nic", ball_data.vocabulary)
+    model.compile(weight_decay=0.0)
+    model.save(tmp_path / "model.keras")
+    assert kc.load(tmp_path).optimizer.weight_decay == 0
+    with pytest.raises(kc.CaptionError, match="Give weight_decay to your optimizer"):
+        model.compile("adam", weight_decay=0.3)
