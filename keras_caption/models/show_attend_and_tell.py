@@ -186,12 +186,14 @@ class ShowAttendAndTell(Captioner):
         self.architecture = attention
         self._left_to_default = tuple(defaults)
 
-    def _keep_defaults_of(self, settings: dict[str, Any]) -> None:
-        for name in self._left_to_default:
-            if settings.get(name) == _EARLIER_HARD_DEFAULTS[name]:
-                self._record.arguments[name] = settings[name]
-                setattr(self.decoders[0], name, settings[name])
-                self.train_function = None
+    def _earlier_defaults(self) -> dict[str, Any]:
+        return {name: _EARLIER_HARD_DEFAULTS[name] for name in self._left_to_default}
+
+    def _take_earlier_defaults(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            self._record.arguments[name] = value
+            setattr(self.decoders[0], name, value)
+            self.train_function = None
 
     def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
         width = options["attention_dim"]

@@ -69,6 +69,7 @@ class Checkpoint(keras.callbacks.Callback):
         state = {
             "format_version": FORMAT_VERSION,
             "settings": self._settings,
+            "earlier_defaults": self._began_with_earlier_defaults(),
             "epochs_done": epoch + 1,
             "stopped": bool(self.model.stop_training),
             "history": self.history,
@@ -96,12 +97,15 @@ class Checkpoint(keras.callbacks.Callback):
             self._held.enter_context(locked(self._path.parent))
         self._callbacks = _by_name(callbacks)
         self._state, self._arrays = self._read() if self._path.exists() else ({}, {})
-        model._keep_defaults_of(self._state.get("settings", {}))
         self._settings = _settings(model, origin, epochs)
         self.history = self._state.get("history", [])
         if not self._state:
             return 0
+        earlier = model._earlier_defaults() if self._began_with_earlier_defaults() else {}
+        kept = {k: value for k, value in earlier.items() if self._state["settings"].get(k) == value}
+        self._settings.update(kept)
         self._check_settings()
+        model._take_earlier_defaults(kept)
         done = epochs if self._state["stopped"] else self._state["epochs_done"]
         if done < epochs:
             logger.warning("Resuming after epoch %d of %d.", done, epochs)
@@ -111,6 +115,10 @@ class Checkpoint(keras.callbacks.Callback):
 
     def _close(self) -> None:
         self._held.close()
+
+    def _began_with_earlier_defaults(self) -> bool:
+        """The first release's checkpoints lack the key."""
+        return self._state.get("earlier_defaults", bool(self._state))
 
     def _read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         try:

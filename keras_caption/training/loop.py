@@ -174,8 +174,12 @@ class TrainingLoop(TrainingStep):
         finally:
             self.optimizer, self.compiled = optimizer, compiled
 
-    def _keep_defaults_of(self, settings: dict[str, Any]) -> None:
-        """A run that an earlier release began goes on with the defaults that it began with."""
+    def _earlier_defaults(self) -> dict[str, Any]:
+        """What the first release chose for the arguments that the user left out, if it differs."""
+        return {}
+
+    def _take_earlier_defaults(self, values: dict[str, Any]) -> None:
+        """Given some of `_earlier_defaults`, to go on with a run that began with them."""
 
     def _usual_learning_rate(self, self_critical: bool) -> float:
         if self_critical:

@@ -75,15 +75,25 @@ def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path)
     """Stored after one of two epochs, by a release with other defaults."""
     folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "run")
 
-    def resume(**options):
-        model = support.tiny_model("hard", data.vocabulary, embedding_dim=4, units=4, **options)
-        return fit(data, folder, at_step(0, pytest.fail), model=model, epochs=2)
+    def hard(**options):
+        return support.tiny_model("hard", data.vocabulary, embedding_dim=4, units=4, **options)
+
+    def weight_of(model):
+        return model.get_config()["arguments"]["reinforce_weight"]
 
     with pytest.raises(kc.CaptionError, match=r"reinforce_weight was 1\.0 and is now 0\.1"):
-        resume(reinforce_weight=0.1)
-    model, checkpoint = resume()
-    assert model.get_config()["arguments"]["reinforce_weight"] == 1
+        fit(data, folder, model=hard(reinforce_weight=0.1), epochs=2)
+    model = hard()
+    with pytest.raises(kc.CaptionError, match="run: epochs was 2 and is now 3[.]"):
+        fit(data, folder, model=model, epochs=3)
+    assert weight_of(model) == 0.1
+    _, checkpoint = fit(data, folder, at_step(0, pytest.fail), model=model, epochs=2)
     assert checkpoint.history[1]["entropy_bonus"] == pytest.approx(-0.01 * np.log(4), rel=1e-3)
+    assert weight_of(model) == weight_of(fit(data, folder, model=hard(), epochs=2)[0]) == 1
+
+    fit(data, tmp_path / "new", model=hard(reinforce_weight=1.0), epochs=1)
+    with pytest.raises(kc.CaptionError, match="reinforce_weight was"):
+        fit(data, tmp_path / "new", model=hard(), epochs=1)
 
 
 def test_each_fault_is_named_and_leaves_the_checkpoint(data, ball_data, stored, monkeypatch):

@@ -1,13 +1,16 @@
 """The fast paths of a training step against the plain arithmetic that they stand for."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.layers import fusion
+from keras_caption.layers import attention, fusion
 from keras_caption.tokens import END, PAD
+from keras_caption.training import step
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 
@@ -50,4 +53,12 @@ def test_fused_training_follows_plain_training(policy, ball_data, monkeypatch):
         dataset = ball_data.dataset("train", model, batch_size=3)
         return model.fit(dataset, epochs=3, verbose=0).history["loss"]
 
-    assert losses(1) == pytest.approx(losses(10**9), rel=1e-4 if policy == "float32" else 1e-2)
+    with (
+        mock.patch.object(attention, "_fused_scores", wraps=attention._fused_scores) as scores,
+        mock.patch.object(step, "fused", wraps=step.fused) as optimizer,
+    ):
+        plain = losses(10**9)
+        assert not scores.called and not optimizer.called
+        assert losses(1) == pytest.approx(plain, rel=1e-4 if policy == "float32" else 1e-2)
+        assert scores.called
+        assert optimizer.called == (policy == "float32")  # Loss scaling wraps the optimiser.
