@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from keras_caption.training.checkpoint import Checkpoint
     from keras_caption.training.schedules import ScheduledSampling
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "BidirectionalLSTM": "models",

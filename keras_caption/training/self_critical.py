@@ -18,9 +18,9 @@ from keras_caption.training.reward import CiderReward
 from keras_caption.training.teacher_forcing import Criterion, Outcome, token_losses
 
 SAMPLES = 5
-# A label-smoothed model puts a stray word into most plain samples, and learning to avoid those
-# makes its beam search worse. The sharpened policy stays near the captions that a search finds.
-POLICY = SamplingSettings(temperature=0.5, top_k=16)
+# So cold a policy draws the captions that a search hesitates between. With warmer ones, most of
+# the gradient goes to stray words that no search would write, and CIDEr gains less.
+POLICY = SamplingSettings(temperature=0.25, top_k=8)
 
 
 def self_critical_outcome(
