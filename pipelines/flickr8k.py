@@ -34,7 +34,7 @@ RECIPES = {
         "--batch-size 16 --learning-rate 0.0015 --weight-decay 0.3 --label-smoothing 0.15 "
         "--dropout 0.35",
         "--epochs 2",
-        {"no_repeat_ngram": 2, "length_penalty": 1.0},
+        {"no_repeat_ngram": 2, "length_penalty": 0.7},
     ),
 }
 

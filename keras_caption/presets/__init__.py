@@ -8,8 +8,8 @@ from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
 
 LIGHT_PRESET = "flickr8k-small"
-DEFAULT_PRESET = "flickr8k-small"
-PRESETS = ("flickr8k-small",)
+DEFAULT_PRESET = "flickr8k-large"
+PRESETS = (DEFAULT_PRESET, LIGHT_PRESET)
 
 
 def model_path(model: PathLike | None) -> Path:
