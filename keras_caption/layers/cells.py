@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.layers.active import Active
-from keras_caption.layers.linear import Linear, shape_of
+from keras_caption.layers.linear import Linear
 
 LSTMState = tuple[tf.Tensor, tf.Tensor]
 
@@ -27,6 +27,9 @@ class FusedLSTMCell(keras.Layer):
         # Input, forget, candidate, output: the forget gate starts open.
         self.gates.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], units))
         self.built = True
+
+    def step_product(self) -> Linear:
+        return self.gates
 
     def call(
         self,
@@ -48,11 +51,11 @@ class FusedLSTMCell(keras.Layer):
             return _update(
                 gates if gate_offset is None else gates + tf.expand_dims(gate_offset, 1), memory
             )
-        gates = active.apply(self.gates, tf.gather_nd(joined, active.pairs))
+        gates = active.apply(self.gates, joined)
         if gate_offset is not None:
             gates += tf.gather_nd(gate_offset, active.pairs[:, :1])
         updated = _update(gates, tf.gather_nd(memory, active.pairs))
-        output, memory = (tf.scatter_nd(active.pairs, part, shape_of(memory)) for part in updated)
+        output, memory = (active.spread(part, memory) for part in updated)
         return output, memory
 
     def zero_state(self, images: tf.Tensor | int, lanes: int) -> LSTMState:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from keras_caption.decoding.rules import Step, reverse_words
 from keras_caption.layers.active import ActiveSteps
-from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.linear import shape_of
 from keras_caption.layers.noise import Noise
@@ -108,32 +107,38 @@ class Decoder(keras.Layer):
         length, _, lanes, _ = shape_of(embedded)
         inputs = tf.TensorArray(embedded.dtype, length).unstack(embedded)
         state = self.start(context, lanes, length, noise)
-        cells = [layer for layer in vars(self).values() if isinstance(layer, FusedLSTMCell)]
-        steps = None if real is None else ActiveSteps(real, [cell.gates for cell in cells])
+        products = [
+            part.step_product() for part in vars(self).values() if hasattr(part, "step_product")
+        ]
+        steps = None if real is None else ActiveSteps(real, products)
 
-        def at(time: tf.Tensor | int) -> Context:
-            return {**context, "active": steps and steps.at(time)}
+        def step(time: Any, word: tf.Tensor, state: Any, stacks: Any, noise: Noise | None) -> Any:
+            active, stacks = (None, stacks) if steps is None else steps.take(time, stacks)
+            return *self.step(word, {**context, "active": active}, state, noise), stacks
 
         # The first step stands outside the loop: it shows what the loop has to collect.
-        hidden, state, extras = self.step(inputs.read(0), at(0), state, noise)
+        stacks = [] if steps is None else steps.stacks
+        hidden, state, extras, stacks = step(0, inputs.read(0), state, stacks, noise)
         collected = tf.nest.map_structure(
             lambda value: tf.TensorArray(value.dtype, length).write(0, value), (hidden, extras)
         )
 
-        def advance(time: tf.Tensor, hidden: tf.Tensor, state: Any, collected: Any) -> Any:
+        def advance(time: tf.Tensor, hidden: Any, state: Any, stacks: Any, collected: Any) -> Any:
             word = inputs.read(time)
             if feed is not None:
                 word = feed(time, word, hidden)
-            hidden, state, extras = self.step(word, at(time), state, noise and noise.at(time))
+            hidden, state, extras, stacks = step(
+                time, word, state, stacks, noise and noise.at(time)
+            )
             collected = tf.nest.map_structure(
                 lambda array, value: array.write(time, value), collected, (hidden, extras)
             )
-            return time + 1, hidden, state, collected
+            return time + 1, hidden if feed else (), state, stacks, collected
 
         *_, collected = tf.while_loop(
             lambda time, *_: time < length,
             advance,
-            (tf.constant(1), hidden, state, collected),
+            (tf.constant(1), hidden if feed else (), state, stacks, collected),
             maximum_iterations=length - 1,
         )
         return tf.nest.map_structure(lambda array: array.stack(), collected)

@@ -55,7 +55,7 @@ class AttentionDecoder(Decoder):
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
         previous, active = state["lstm"][0], context.get("active")
-        logits = self.attention(context["keys"], previous, may_fuse=active is not None)
+        logits = self.attention(context["keys"], previous, active)
         weights, extras = self.look(logits, context, state, noise)
         attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
         attended *= tf.sigmoid(self.gate(previous))

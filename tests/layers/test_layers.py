@@ -27,7 +27,8 @@ def test_skipping_lanes_does_not_change_the_others():
     cell, offset = FusedLSTMCell(3, 4), normal(2, 16)
     inputs, state = [normal(2, 3, 3)], (normal(2, 3, 4, seed=1), normal(2, 3, 4, seed=2))
     mask = np.array([[1, 0, 1], [0, 1, 0]])
-    some = cell(inputs, state, ActiveSteps(mask[None] == 1, [cell.gates]).at(0), offset)
+    steps = ActiveSteps(tf.constant(mask[None] == 1), [cell.gates])
+    some = cell(inputs, state, steps.take(0, steps.stacks)[0], offset)
     np.testing.assert_allclose(some, cell(inputs, state, None, offset) * mask[..., None], atol=1e-6)
 
 
