@@ -27,11 +27,9 @@ class Active(NamedTuple):
     def apply(self, layer: Linear, values: tf.Tensor) -> tf.Tensor:
         """`layer` on the active rows of `[images, lanes, width]`. Call it once a step."""
         product = _product(tf.gather_nd(values, self.pairs), *self.operands[layer])
-        return (
-            product
-            if layer.bias is None
-            else tf.nn.bias_add(product, tf.cast(layer.bias, product.dtype))
-        )
+        if layer.bias is None:
+            return product
+        return tf.nn.bias_add(product, tf.cast(layer.bias, product.dtype))
 
     def spread(self, rows: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         """Back to `[images, lanes, width]`, with zeros in the other lanes."""
