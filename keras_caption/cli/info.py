@@ -21,6 +21,9 @@ def run(arguments: argparse.Namespace) -> None:
     metadata = dict(config["metadata"])
     facts = {
         "architecture": config["architecture"],
+        "bidirectional": config["arguments"].get(
+            "bidirectional", config["architecture"] == "blstm"
+        ),
         "encoder": config["arguments"]["encoder"],
         "encoder_stored": config["encoder_stored"],
         "vocabulary_size": len(config["vocabulary"]["words"]),

@@ -13,7 +13,7 @@ from keras_caption.presets import LIGHT_PRESET
 
 _FILES = ("config.json", "model.safetensors")
 _HEAVY_MIB = 500
-_LIGHT_CHOICE = f" The light choice is --model {LIGHT_PRESET}, with its encoder dinov2-small."
+_LIGHT_CHOICE = f" The light choice is the preset {LIGHT_PRESET}, or its encoder dinov2-small."
 
 logger = logging.getLogger(__name__)
 

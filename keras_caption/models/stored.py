@@ -55,6 +55,7 @@ class StoredModel(TrainingLoop):
         name: str | None = None,
         _options: dict[str, Any] | None = None,
         _memory_size: int | None = None,
+        _memory_copies: int = 1,
         _detected: Iterable[int] = (),
     ):
         if not isinstance(vocabulary, Vocabulary):
@@ -70,8 +71,6 @@ class StoredModel(TrainingLoop):
         self.vocabulary, self.seed = vocabulary, seed
         self._encoder = Encoder(encoder, grid_size)
         self.backbone = None  # The encoder's network, only if its weights belong in the file.
-        # Each direction keeps a copy of the remembered photos.
-        most_photos = _MAX_MEMORY // (2 if (_options or {}).get("bidirectional") else 1)
         sizes = Sizes(
             vocabulary=len(vocabulary),
             channels=self._encoder.spec.channels,
@@ -80,7 +79,7 @@ class StoredModel(TrainingLoop):
             units=units,
             dropout=dropout,
             tied=tie_output,
-            memory=_memory_size or min(most_photos, 8 * len(vocabulary)),
+            memory=_memory_size or min(_MAX_MEMORY // _memory_copies, 8 * len(vocabulary)),
             detected=tuple(_detected),
         )
         with _seeded(seed):

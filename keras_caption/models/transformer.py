@@ -182,7 +182,9 @@ class TransformerCaptioner(Captioner):
         **kwargs: Any,
     ):
         options = {"num_layers": num_layers, "num_heads": num_heads, "bidirectional": bidirectional}
-        super().__init__(vocabulary, encoder, _options=options, **kwargs)
+        # Each decoder stores the remembered photos, so two get half as many.
+        copies = 2 if bidirectional else 1
+        super().__init__(vocabulary, encoder, _options=options, _memory_copies=copies, **kwargs)
 
     def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
         if sizes.embedding % options["num_heads"]:

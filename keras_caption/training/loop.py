@@ -18,7 +18,12 @@ from keras_caption.training.checkpoint import Checkpoint
 from keras_caption.training.checks import check_dataset, check_fit
 from keras_caption.training.conductor import Conductor
 from keras_caption.training.memory import remember
-from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
+from keras_caption.training.recipe import (
+    SELF_CRITICAL_LEARNING_RATE,
+    WEIGHT_DECAY,
+    Recipe,
+    arguments_from,
+)
 from keras_caption.training.reward import CiderReward
 from keras_caption.training.schedules import ScheduledSampling
 from keras_caption.training.step import VALIDATION_METRICS, TrainingStep
@@ -62,6 +67,8 @@ class TrainingLoop(TrainingStep):
         if scheduled_sampling is None and not self_critical:
             scheduled_sampling = self._default_sampling
         sampling = ScheduledSampling() if scheduled_sampling is True else scheduled_sampling or None
+        if weight_decay == WEIGHT_DECAY:  # To a checkpoint, it is the same run.
+            weight_decay = None
         state = self._training
         state.recipe = Recipe(
             learning_rate,

@@ -29,6 +29,7 @@ assert not {"tensorflow", "keras", "numpy"} & sys.modules.keys()
     result = support.run([sys.executable, "-c", code])
     assert result.returncode == 0, result.stderr
     assert "CIDEr" in result.stdout
+    assert "Bidirectional:   yes" in result.stdout
 
 
 def test_prepare_reports_splits_and_what_it_skipped(cli, tmp_path):

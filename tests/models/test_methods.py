@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.decoding import follow
+from keras_caption.export import runtime
 from keras_caption.layers.noise import Noise
 from keras_caption.tokens import END
 from keras_caption.training.teacher_forcing import likelihood_outcome, token_losses
@@ -139,7 +140,9 @@ def test_the_image_never_enters_the_m_rnns_recurrence():
     assert not np.allclose(hidden[0], hidden[1])
 
 
-def test_a_bidirectional_transformer_writes_both_ways_after_saving(ball_data, balls, tmp_path):
+def test_a_bidirectional_transformer_writes_both_ways_after_saving_and_on_a_device(
+    ball_data, balls, tmp_path
+):
     model = support.tiny_model("transformer", ball_data.vocabulary, bidirectional=True)
     model.compile(learning_rate=0.02)
     model.fit(ball_data.dataset("train", model, batch_size=8).repeat(150), verbose=0)
@@ -147,3 +150,7 @@ def test_a_bidirectional_transformer_writes_both_ways_after_saving(ball_data, ba
     loaded, (photo, caption) = kc.load(tmp_path), next(iter(balls.items()))
     assert loaded.caption(list(balls), direction="backward") == list(balls.values())
     assert loaded.attention_picture(photo).caption == caption
+    loaded.export(tmp_path / "device", format="tflite")
+    device = runtime.Captioner(tmp_path / "device")
+    tokens, _ = device.search(device.encode(device.pixels(photo)))
+    assert device.text(tokens[0]) == caption

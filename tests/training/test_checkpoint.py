@@ -66,7 +66,8 @@ def data():
 
 
 def test_a_checkpoint_of_format_1_resumes(data, stored):
-    model, checkpoint = fit(data, stored, at_step(1, pytest.fail), model=small_model(data))
+    options = {"model": small_model(data), "weight_decay": 0.1}  # a newer setting, at its default
+    model, checkpoint = fit(data, stored, at_step(1, pytest.fail), **options)
     assert [row["epoch"] for row in checkpoint.history] == [1, 2, 3, 4]
     assert int(model.optimizer.iterations) == 4 * len(data.dataset("train", model, batch_size=3))
 
