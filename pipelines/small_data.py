@@ -1,4 +1,4 @@
-"""With few photos of one's own: a preset as it is, fine-tuned, and a model trained from scratch.
+"""With few photos of one's own: each preset as it is and fine-tuned, and a model trained from scratch.
 
 python pipelines/small_data.py COCO --out runs/small-data
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from commands import keras_caption
 
-from keras_caption.presets import LIGHT_PRESET
+from keras_caption.presets import PRESETS
 
 
 def main() -> None:
@@ -25,8 +25,10 @@ def main() -> None:
     annotations = source / "annotations" / "captions_train2017.json"
     keras_caption("prepare", annotations, "--images", source / "train2017", "--out", out / "data")
     keras_caption("train", out / "data", "--out", out / "scratch")
-    keras_caption("train", out / "data", "--out", out / "fine-tuned", "--from", LIGHT_PRESET)
-    for model in (LIGHT_PRESET, out / "scratch", out / "fine-tuned"):
+    tuned = {preset: out / f"from-{preset}" for preset in PRESETS}
+    for preset, run in tuned.items():
+        keras_caption("train", out / "data", "--out", run, "--from", preset)
+    for model in (*PRESETS, out / "scratch", *tuned.values()):
         printed = keras_caption(
             "evaluate", source, "--split", "val", "--model", model, "--json", "--no-meteor"
         )
