@@ -1,4 +1,4 @@
-"""With few photos of one's own: each preset as it is and fine-tuned, and a model trained from scratch.
+"""With few photos of one's own: the presets as they are and fine-tuned, and a new model.
 
 python pipelines/small_data.py COCO --out runs/small-data
 
