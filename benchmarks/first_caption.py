@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
+
+from timing import interleaved
 
 from keras_caption.presets import PRESETS
 
@@ -24,18 +25,13 @@ COMMANDS = {
 }
 
 
-def seconds(arguments: list[str]) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = range(parser.parse_args().rounds + 1)
-    _, *rows = ({name: seconds(command) for name, command in COMMANDS.items()} for _ in rounds)
-    print(json.dumps({n: round(statistics.median(row[n] for row in rows), 1) for n in COMMANDS}))
+    run = partial(subprocess.run, check=True, capture_output=True)
+    contenders = {name: partial(run, [sys.executable, *words]) for name, words in COMMANDS.items()}
+    medians = interleaved(contenders, parser.parse_args().rounds)
+    print(json.dumps({name: round(median, 1) for name, median in medians.items()}))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,7 @@ from __future__ import annotations
 import argparse
 import json
 import resource
-import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from timing import interleaved, seconds
 from tutorial_baseline import TutorialModel
 
 import keras_caption as kc
@@ -68,18 +67,6 @@ def random_stream(model: kc.Captioner, batch_size: int) -> Iterator[tf.data.Data
             weight=1e-3,
             epoch_seed=lambda: 1,
         ).dataset()
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def interleaved(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Median seconds, after one round that traces and compiles."""
-    times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(row[name] for row in times[1:]) for name in contenders}
 
 
 def useful_flops(model: kc.Captioner, batches: list[dict[str, tf.Tensor]]) -> float:
