@@ -63,6 +63,7 @@ def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_pat
     for pair in zip(killed, unbroken, strict=True):
         np.testing.assert_array_equal(*pair)
     assert logged(run) == logged(tmp_path / "unbroken")
+    assert [int(row["epoch"]) for row in logged(run)] == [1, 2, 3]
     assert (run / "curves.png").exists()
 
 
