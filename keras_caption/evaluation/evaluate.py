@@ -105,7 +105,10 @@ def _report_items(
     from keras_caption.evaluation.report import ReportItem
 
     scores = image_scores(captions, [entry.captions for entry in entries])
-    for index, (entry, photo) in enumerate(zip(entries, photos, strict=True)):
-        item = entry.name, open_photo(photo), captions[index], entry.captions, scores[index]
-        pieces, maps = explained[index][1:] if explained else ((), None)
-        yield ReportItem(*item, pieces, maps)
+    looks = [each[1:] for each in explained] if explained else [((), None)] * len(entries)
+    for entry, photo, caption, score, (pieces, maps) in zip(
+        entries, photos, captions, scores, looks, strict=True
+    ):
+        yield ReportItem(
+            entry.name, open_photo(photo), caption, entry.captions, score, pieces, maps
+        )

@@ -46,7 +46,9 @@ def self_critical_outcome(
         rewards = reward(samples, references)
     others = (tf.reduce_sum(rewards, axis=1, keepdims=True) - rewards) / (SAMPLES - 1)
     criterion = policy_criterion(decoder.words, settings.max_length)
-    losses = token_losses(decoder, context, samples, None, None, static_shapes, criterion)
+    losses = token_losses(
+        decoder, context, samples, static_shapes=static_shapes, criterion=criterion
+    )
     loss = tf.reduce_sum((rewards - others) * tf.reduce_sum(losses.cross_entropy, axis=0), axis=1)
     # An empty row has no references, so its rewards and its loss are 0.
     drawn = SAMPLES * tf.reduce_sum(tf.cast(tf.reduce_any(references != PAD, [1, 2]), tf.float32))

@@ -56,7 +56,8 @@ def token_losses(
     hidden, extras = decoder.unroll(embedded, context, noise, feed, skippable)
     mask = tf.cast(targets != PAD, tf.float32)
     times = tf.broadcast_to(tf.range(tf.shape(targets)[0])[:, None, None], tf.shape(targets))
-    rows = [flatten(hidden), tf.reshape(targets, [-1]), tf.reshape(times, [-1])]
+    flat_targets = tf.reshape(targets, [-1])
+    rows = [flatten(hidden), flat_targets, tf.reshape(times, [-1])]
 
     def score(hidden: tf.Tensor, targets: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, ...]:
         outputs = decoder.readout(hidden, noise)
@@ -67,9 +68,9 @@ def token_losses(
     if static_shapes:
         parts = score(*rows)
     else:
-        real = tf.cast(tf.where(rows[1] != PAD), tf.int32)
+        real = tf.cast(tf.where(flat_targets != PAD), tf.int32)
         picked = score(*(tf.gather_nd(values, real) for values in rows))
-        parts = tuple(tf.scatter_nd(real, part, tf.shape(rows[1])) for part in picked)
+        parts = tuple(tf.scatter_nd(real, part, tf.shape(flat_targets)) for part in picked)
     cross_entropy, smoothing = (tf.reshape(part, tf.shape(mask)) * mask for part in parts)
     return TokenLosses(cross_entropy, smoothing, mask, extras)
 
