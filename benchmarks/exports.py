@@ -23,7 +23,7 @@ from processes import in_own_process
 import keras_caption as kc
 from keras_caption.cli.options import positive
 from keras_caption.data.images import find_images, load_pixels
-from keras_caption.evaluation.metrics import image_scores
+from keras_caption.metrics.scores import image_scores
 
 EXPORTS = {
     "SavedModel": {"format": "savedmodel"},
@@ -49,7 +49,7 @@ COLUMNS = {
 
 def export_all(arguments: argparse.Namespace, work: Path, full_size: list[Path]) -> dict[str, Any]:
     """Writes the exports and the test photos, and gives Keras's captions."""
-    from keras_caption.evaluation.evaluate import write_captions
+    from keras_caption.workflows.evaluation import write_captions
 
     model, data = kc.load(arguments.model), kc.prepare(arguments.data)
     model.set_search_defaults(beam_width=BEAM_WIDTH)

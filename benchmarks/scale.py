@@ -37,7 +37,7 @@ def repeat_photos(data: Path, source: Path, count: int) -> None:
 
 def prepare(source: Path, out: Path) -> dict[str, float]:
     import keras_caption.data.records  # noqa: F401 - keeps TensorFlow's start out of the timing
-    from keras_caption.data.prepare import write_prepared
+    from keras_caption.data.writing import write_prepared
 
     start = time.perf_counter()
     write_prepared(source, out)

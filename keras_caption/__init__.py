@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from keras_caption.data.prepared import prepare
     from keras_caption.data.vocabulary import Vocabulary
     from keras_caption.errors import CaptionError
-    from keras_caption.evaluation.evaluate import evaluate
     from keras_caption.export.client import ServingClient
     from keras_caption.models.bidirectional import BidirectionalLSTM
     from keras_caption.models.captioner import Captioner
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from keras_caption.training.caption_scores import CaptionScores
     from keras_caption.training.checkpoint import Checkpoint
     from keras_caption.training.schedules import ScheduledSampling
+    from keras_caption.workflows.evaluation import evaluate
 
 __version__ = "0.2.0"
 
@@ -37,7 +37,7 @@ _MODULES = {
     "ShowAttendAndTell": "models",
     "TransformerCaptioner": "models",
     "Vocabulary": "data.vocabulary",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "workflows.evaluation",
     "load": "models.loading",
     "prepare": "data.prepared",
 }

@@ -22,11 +22,11 @@ import keras_caption as kc
 from keras_caption.data.manifest import Entry
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.tokenizer import count_words
-from keras_caption.evaluation.evaluate import write_captions
-from keras_caption.evaluation.metrics import score_captions
-from keras_caption.evaluation.words import mentions, word_scores
 from keras_caption.files import write_text
+from keras_caption.metrics.scores import score_captions
+from keras_caption.metrics.words import mentions, word_scores
 from keras_caption.training.new_words import Lesson, teach
+from keras_caption.workflows.evaluation import write_captions
 
 CONCEPTS = {
     "motorcycle": "motorcycle motorcycles motorbike motorbikes motorcyclist motorcyclists".split(),  # noqa: SIM905

@@ -9,9 +9,9 @@ import argparse
 import time
 
 import keras_caption as kc
-from keras_caption.evaluation.evaluate import write_captions
-from keras_caption.evaluation.words import mentions, word_scores
+from keras_caption.metrics.words import mentions, word_scores
 from keras_caption.presets import LIGHT_PRESET
+from keras_caption.workflows.evaluation import write_captions
 
 WORD, PHOTOS = "sink", 10
 

@@ -73,7 +73,7 @@ def users_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, monkeypatch):
     """Those that need a server are only parsed; tests/export runs the client."""
-    monkeypatch.setattr("keras_caption.evaluation.metrics.meteor_score", lambda *arguments: None)
+    monkeypatch.setattr("keras_caption.metrics.scores.meteor_score", lambda *arguments: None)
     text = page.read_text()
     names = {"kc": kc}
     if "```python" in text:

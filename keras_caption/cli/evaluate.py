@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings = options.search_settings(arguments)
     options.model_path(arguments.model)
     data, model = options.load_data(arguments), options.load_model(arguments)
-    from keras_caption.evaluation.evaluate import default_split, evaluate
+    from keras_caption.workflows.evaluation import default_split, evaluate
 
     split = arguments.split or default_split(data)
     logger.warning("Scoring the %d images of the %s split.", data._split(split).images, split)

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from keras_caption.cli import options
-from keras_caption.evaluation.table import format_scores
+from keras_caption.metrics.table import format_scores
 from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
 

@@ -97,7 +97,7 @@ def load_model(arguments: argparse.Namespace) -> Captioner:
 
 
 def load_data(arguments: argparse.Namespace) -> PreparedData:
-    from keras_caption.data.prepare import resolve_data
+    from keras_caption.data.writing import resolve_data
 
     folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS))
     from keras_caption.data.prepared import PreparedData
@@ -110,7 +110,7 @@ def print_json(value: Any) -> None:
 
 
 def print_scores(scores: Mapping[str, float | None], as_json: bool) -> None:
-    from keras_caption.evaluation.table import format_scores
+    from keras_caption.metrics.table import format_scores
 
     if as_json:
         print_json(scores)

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_caption.data.prepare import write_prepared
+    from keras_caption.data.writing import write_prepared
 
     given = options.given(arguments, ("split", *options.SOURCE_OPTIONS))
     manifest = write_prepared(arguments.source, arguments.out, **given)

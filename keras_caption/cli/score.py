@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from keras_caption.data.readers.results import read_references, read_results
-    from keras_caption.evaluation.metrics import score_captions
+    from keras_caption.metrics.scores import score_captions
 
     results = read_results(arguments.results)
     references = {str(key): texts for key, texts in read_references(arguments.references).items()}

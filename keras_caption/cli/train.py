@@ -89,8 +89,8 @@ def run(arguments: argparse.Namespace) -> None:
         model_path(arguments.start_from)
     import keras
 
-    from keras_caption.training.run import MODEL_FILE, Plan, train
     from keras_caption.training.strategies import choose_strategy, workers_of
+    from keras_caption.workflows.training import MODEL_FILE, Plan, train
 
     strategy = choose_strategy()
     plan = Plan(

@@ -16,11 +16,11 @@ import tensorflow as tf
 from keras_caption.data import features
 from keras_caption.data.augment import augment, parse_pixels
 from keras_caption.data.manifest import Entry, Manifest, Split, read_entries, read_manifest
-from keras_caption.data.prepare import resolve_data, write_prepared
 from keras_caption.data.records import read_images
 from keras_caption.data.rows import default_batch_size, plan_rows
 from keras_caption.data.stream import Batch, Stream, Workers
 from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.data.writing import resolve_data, write_prepared
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike

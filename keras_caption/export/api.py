@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_caption.encoders.encoder import float32_policy
 from keras_caption.errors import CaptionError
-from keras_caption.export import places, saved_model, tflite
+from keras_caption.export import destinations, saved_model, tflite
 from keras_caption.export.bundle import write_bundle
 from keras_caption.export.formats import resolve_format
 from keras_caption.files import PathLike
@@ -42,11 +42,13 @@ def export_model(
     target = Path(filepath).resolve()
     if format == "savedmodel":
         _check_signature(input_signature, saved_model.INPUT)
-        with places.saved_model_folder(target) as folder:
+        with destinations.saved_model_folder(target) as folder:
             saved_model.write_saved_model(_plain_copy(model), search, folder)
     else:
         _check_signature(input_signature, tflite.pixels_spec(model))
-        place = places.bundle_file if target.suffix == ".tflite" else places.bundle_folder
+        place = (
+            destinations.bundle_file if target.suffix == ".tflite" else destinations.bundle_folder
+        )
         with place(target) as model_file:
             write_bundle(_plain_copy(model), search, quantize, model_file)
     if verbose:
@@ -55,7 +57,7 @@ def export_model(
 
 def export_next_version(model: Captioner, root: PathLike, **settings: Any) -> Path:
     """Writes a SavedModel to `root/<next integer>`, and returns that folder."""
-    search, version = model._settings(**settings), places.NextVersion(Path(root))
+    search, version = model._settings(**settings), destinations.NextVersion(Path(root))
     with version.folder() as folder:
         saved_model.write_saved_model(_plain_copy(model), search, folder)
     return version.path

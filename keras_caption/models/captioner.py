@@ -29,7 +29,7 @@ from keras_caption.models.writer import Writer
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
-    from keras_caption.evaluation.pictures import AttentionPicture
+    from keras_caption.pictures.attention import AttentionPicture
 
 _PHOTOS_AT_ONCE = 16
 
@@ -121,7 +121,7 @@ class Captioner(StoredModel):
         self, photo: Photo, *, include: str | Sequence[str] = (), **settings: Any
     ) -> AttentionPicture:
         """A panel per word of the caption. It shows in a notebook, and has `save(path)`."""
-        from keras_caption.evaluation.pictures import AttentionPicture
+        from keras_caption.pictures.attention import AttentionPicture
 
         self._require_attention()
         resolved, phrases = self._settings(**settings), self._writer.phrases(include)

@@ -63,8 +63,8 @@ class CaptionScores(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         # Every model imports this module, and a first caption should not wait for nltk.
-        from keras_caption.evaluation.evaluate import write_captions
-        from keras_caption.evaluation.metrics import score_captions
+        from keras_caption.metrics.scores import score_captions
+        from keras_caption.workflows.evaluation import write_captions
 
         count = len(self._references)
         captions = write_captions(

@@ -30,7 +30,7 @@ def test_version_1_is_read():
 
 def test_reading_does_not_load_tensorflow():
     code = (
-        "import sys, keras_caption.data.prepare as p, keras_caption.data.readers.results;"
+        "import sys, keras_caption.data.writing as p, keras_caption.data.readers.results;"
         f"p.resolve_data({str(VERSION_1)!r}); sys.exit('tensorflow' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

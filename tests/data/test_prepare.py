@@ -7,7 +7,7 @@ import pytest
 
 from keras_caption.data import records, shards
 from keras_caption.data.manifest import is_prepared, read_entries, read_manifest
-from keras_caption.data.prepare import resolve_data, write_prepared
+from keras_caption.data.writing import resolve_data, write_prepared
 from keras_caption.errors import CaptionError
 from keras_caption.files import locked
 from tests.data.sources import photo_bytes, table_source, write_files

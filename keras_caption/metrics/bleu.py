@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from nltk.translate.bleu_score import brevity_penalty, closest_ref_length, modified_precision
 
-from keras_caption.evaluation.tokenizer import Tokens
+from keras_caption.metrics.tokenizer import Tokens
 
 ORDERS = (1, 2, 3, 4)
 

@@ -10,10 +10,10 @@ from keras_caption.data.images import open_photo
 from keras_caption.data.manifest import Entry
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.evaluation.fluency import fluency_shares
-from keras_caption.evaluation.metrics import image_scores, score_captions
-from keras_caption.evaluation.words import word_scores
 from keras_caption.files import PathLike, write_text
+from keras_caption.metrics.fluency import fluency_shares
+from keras_caption.metrics.scores import image_scores, score_captions
+from keras_caption.metrics.words import word_scores
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
@@ -68,7 +68,7 @@ def evaluate(
         concept = word_scores(captions, references, words)
         scores.update({name: concept[name] for name in ("precision", "recall", "f_score")})
     if report is not None:
-        from keras_caption.evaluation.report import write_report
+        from keras_caption.pictures.report import write_report
 
         items = _report_items(data._photos(split), entries, captions, explained)
         title = f"{data._manifest.source_name}, {split} split"
@@ -102,7 +102,7 @@ def _report_items(
     captions: Sequence[str],
     explained: Sequence[Explained] | None,
 ) -> Iterator[Any]:
-    from keras_caption.evaluation.report import ReportItem
+    from keras_caption.pictures.report import ReportItem
 
     scores = image_scores(captions, [entry.captions for entry in entries])
     looks = [each[1:] for each in explained] if explained else [((), None)] * len(entries)

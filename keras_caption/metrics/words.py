@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.tokenizer import check_aligned, tokenize
+from keras_caption.metrics.tokenizer import check_aligned, tokenize
 
 
 def mentions(text: str, words: Iterable[str]) -> bool:

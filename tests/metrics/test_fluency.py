@@ -1,6 +1,6 @@
 import pytest
 
-from keras_caption.evaluation.fluency import fluency_shares
+from keras_caption.metrics.fluency import fluency_shares
 
 
 @pytest.mark.parametrize(

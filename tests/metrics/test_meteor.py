@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from keras_caption.evaluation import meteor
+from keras_caption.metrics import meteor
 
 
 @pytest.fixture

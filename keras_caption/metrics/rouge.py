@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from keras_caption.evaluation.tokenizer import Tokens
+from keras_caption.metrics.tokenizer import Tokens
 
 _RECALL_WEIGHT = 1.2**2
 

@@ -10,7 +10,7 @@ from statistics import fmean
 import pytest
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.metrics import image_scores, score_captions
+from keras_caption.metrics.scores import image_scores, score_captions
 
 SHARED = Path(__file__).parents[2] / "../shared/data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
@@ -121,7 +121,8 @@ def test_misaligned_input_is_refused(candidates, references):
 def test_scoring_does_not_load_tensorflow():
     code = (
         "import sys\n"
-        "from keras_caption.evaluation import fluency, intervals, metrics, pictures, report\n"
+        "from keras_caption.metrics import fluency, intervals, scores\n"
+        "from keras_caption.pictures import attention, report\n"
         "assert not {'tensorflow', 'keras'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_caption.evaluation.tokenizer import tokenize
+from keras_caption.metrics.tokenizer import tokenize
 
 
 @pytest.mark.parametrize(

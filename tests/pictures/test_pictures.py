@@ -7,7 +7,7 @@ from matplotlib.ft2font import FT2Font
 from PIL import Image
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.pictures import AttentionPicture
+from keras_caption.pictures.attention import AttentionPicture
 
 BLUE = (0, 0, 255)
 

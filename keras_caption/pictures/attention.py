@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.fonts import font_for
-from keras_caption.evaluation.maps import fitted, relative_maps
 from keras_caption.files import PathLike, atomic_path
+from keras_caption.pictures.fonts import font_for
+from keras_caption.pictures.maps import fitted, relative_maps
 
 _PANEL = 256
 _NARROWEST_CELL = 128

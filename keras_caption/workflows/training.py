@@ -18,9 +18,9 @@ from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, locked
 from keras_caption.models.loading import load
+from keras_caption.pictures.curves import plot_curves
 from keras_caption.training.caption_scores import CaptionScores
 from keras_caption.training.checkpoint import Checkpoint
-from keras_caption.training.curves import plot_curves
 from keras_caption.training.strategies import workers_of
 
 MODEL_FILE = "model.keras"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from keras_caption.evaluation.tokenizer import Tokens, tokenize_aligned
+from keras_caption.metrics.tokenizer import Tokens, tokenize_aligned
 
 _NEVER_LAST = frozenset(
     "a an the and or but of with at to from into onto for as while its their is are".split()  # noqa: SIM905

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_caption.evaluation.report import ReportItem, write_report
+from keras_caption.pictures.report import ReportItem, write_report
 
 MARKUP = '"></title></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{7*7}}'
 

@@ -13,9 +13,9 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from keras_caption.evaluation.maps import fitted, relative_maps
-from keras_caption.evaluation.table import score_rows
 from keras_caption.files import PathLike, atomic_path
+from keras_caption.metrics.table import score_rows
+from keras_caption.pictures.maps import fitted, relative_maps
 
 _THUMBNAIL_SIDE = 300
 
@@ -105,4 +105,4 @@ def _base64(data: bytes) -> str:
 
 
 def _resource(name: str) -> str:
-    return resources.files("keras_caption.evaluation").joinpath(name).read_text(encoding="utf-8")
+    return resources.files("keras_caption.pictures").joinpath(name).read_text(encoding="utf-8")

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from keras_caption.evaluation.tokenizer import Tokens
+from keras_caption.metrics.tokenizer import Tokens
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.words import mentions, word_scores
+from keras_caption.metrics.words import mentions, word_scores
 
 
 @pytest.mark.parametrize(

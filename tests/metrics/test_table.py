@@ -1,4 +1,4 @@
-from keras_caption.evaluation.table import format_scores
+from keras_caption.metrics.table import format_scores
 
 
 def test_scores_are_labelled_ordered_and_scaled_but_counts_are_not_scaled():

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_caption.errors import CaptionError
-from keras_caption.evaluation.bleu import bleu, bleu_counts
-from keras_caption.evaluation.cider import cider_scores
-from keras_caption.evaluation.tokenizer import tokenize_aligned
+from keras_caption.metrics.bleu import bleu, bleu_counts
+from keras_caption.metrics.cider import cider_scores
+from keras_caption.metrics.tokenizer import tokenize_aligned
 
 
 def bootstrap_interval(

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import fmean
 
-from keras_caption.evaluation.bleu import ORDERS, bleu, bleu_counts
-from keras_caption.evaluation.cider import cider_scores
-from keras_caption.evaluation.meteor import meteor_score
-from keras_caption.evaluation.rouge import rouge_l
-from keras_caption.evaluation.tokenizer import tokenize_aligned
+from keras_caption.metrics.bleu import ORDERS, bleu, bleu_counts
+from keras_caption.metrics.cider import cider_scores
+from keras_caption.metrics.meteor import meteor_score
+from keras_caption.metrics.rouge import rouge_l
+from keras_caption.metrics.tokenizer import tokenize_aligned
 
 
 def score_captions(

@@ -1,1 +1,0 @@
-"""Metrics, attention pictures and the HTML report."""

@@ -1,0 +1,1 @@
+"""Scores of captions, as plain text. Loads no TensorFlow."""

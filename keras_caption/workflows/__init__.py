@@ -1,0 +1,1 @@
+"""Whole jobs on folders: a training run, an evaluation, captioning a library."""
