@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from keras_caption.data.vocabulary import Vocabulary
     from keras_caption.errors import CaptionError
     from keras_caption.export.client import ServingClient
+    from keras_caption.metrics.scores import score
     from keras_caption.models.bidirectional import BidirectionalLSTM
     from keras_caption.models.captioner import Captioner
     from keras_caption.models.loading import load
@@ -40,6 +41,7 @@ _MODULES = {
     "evaluate": "workflows.evaluation",
     "load": "models.loading",
     "prepare": "data.prepared",
+    "score": "metrics.scores",
 }
 
 __all__ = [
@@ -58,6 +60,7 @@ __all__ = [
     "evaluate",
     "load",
     "prepare",
+    "score",
 ]
 
 

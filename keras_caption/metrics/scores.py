@@ -4,12 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from keras_caption.metrics.bleu import ORDERS, bleu, bleu_counts
 from keras_caption.metrics.cider import cider_scores
 from keras_caption.metrics.meteor import meteor_score
+from keras_caption.metrics.pairing import pair
 from keras_caption.metrics.rouge import rouge_l
 from keras_caption.metrics.tokenizer import tokenize_aligned
+
+
+def score(results: Any, references: Any, *, meteor: bool = True) -> dict[str, float | None]:
+    """BLEU, METEOR, ROUGE-L and CIDEr of any system's captions, on coco-caption's scale.
+
+    Args:
+        results: One caption for each image: a list, a mapping from image ids, or COCO's list of
+            `{"image_id": ..., "caption": ...}`.
+        references: One string or several for each image. With a list of results, a list in the
+            same order. Otherwise a mapping from image ids, COCO's list of annotations or a whole
+            COCO document, whose images without a result are left out.
+        meteor: False saves starting Java.
+    """
+    return score_captions(*pair(results, references), meteor=meteor)
 
 
 def score_captions(
