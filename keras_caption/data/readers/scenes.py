@@ -35,5 +35,6 @@ def _rows(text: str, path: Path, options: Options) -> list[tuple[str, str]]:
             raise CaptionError(f"{path} has no column {wanted!r}. Name it with --caption-column.")
         return [("", line) for line in text.split("\n")]
     scene = next((name for name in header if re.match("scene|image|photo|file", name)), "")
-    rows = csv.DictReader(io.StringIO(rest), header, restval="", delimiter=separator)
+    lines, quoting = io.StringIO(rest), csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    rows = csv.DictReader(lines, header, restval="", delimiter=separator, quoting=quoting)
     return [(row.get(scene, ""), row[wanted]) for row in rows]
