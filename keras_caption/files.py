@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -27,18 +29,39 @@ def cache_folder() -> Path:
     )
 
 
+def is_stream(path: PathLike) -> bool:
+    """Whether a path is written into and never replaced: a pipe, a terminal or /dev/null."""
+    try:
+        found = Path(path).stat()
+    except OSError:
+        return False
+    is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISFIFO(found.st_mode)
+    return is_device or _standard_descriptor(found) is not None
+
+
 @contextmanager
 def atomic_path(target: PathLike) -> Iterator[Path]:
-    """Yields a temporary name for a file or folder, which becomes `target` on success."""
-    target = Path(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    """Yields a temporary name for a file or folder, which becomes `target` on success.
+
+    A link stays a link, and the file that it leads to is replaced. A stream is written into.
+    """
     # The suffix stays, as writers choose their format by it.
-    partial = target.with_name(f"{_PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
+    name = f"{_PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}{Path(target).suffix}"
+    if is_stream(target):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, name)
+            _pour(Path(folder, name), Path(target))
+        return
+    target = Path(os.path.realpath(target))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(name)
     try:
         yield partial
         if partial.is_file():
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
+            with suppress(OSError):  # There is no old file, or its disk has no permissions.
+                shutil.copymode(target, partial)
         partial.replace(target)
     finally:
         _remove(partial)
@@ -70,6 +93,22 @@ def locked(folder: PathLike, wait: bool = False) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _standard_descriptor(file: os.stat_result) -> int | None:
+    """Finds /dev/stdout even where the shell has sent it to an ordinary file."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(file, os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _pour(source: Path, stream: Path) -> None:
+    descriptor = _standard_descriptor(stream.stat())
+    sink = stream.open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb")
+    with sink, source.open("rb") as content:
+        shutil.copyfileobj(content, sink)
 
 
 def _remove(path: Path) -> None:
