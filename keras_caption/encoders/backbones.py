@@ -11,7 +11,7 @@ from typing import Any
 
 import keras
 
-from keras_caption.encoders.download import checkpoint_folder, download_error
+from keras_caption.encoders.download import checkpoint_folder, keras_download
 from keras_caption.encoders.registry import EncoderSpec
 
 
@@ -70,10 +70,8 @@ def _application(
     options.update(include_top=False, input_shape=_shape(spec))
     if not pretrained:
         return build(weights=None, **options)
-    try:
+    with keras_download(spec):
         return build(weights="imagenet", **options)
-    except Exception as error:  # Keras reports a failed download as a bare Exception.
-        raise download_error(spec, error, "~/.keras/models") from error
 
 
 def vgg19(spec: EncoderSpec, pretrained: bool) -> keras.Model:

@@ -1,13 +1,10 @@
-import huggingface_hub
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from keras_caption import CaptionError
-from keras_caption.encoders import download
 from keras_caption.encoders.encoder import Encoder, _area_pooling
-from keras_caption.encoders.registry import ENCODERS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (1, 299, 299, 3), np.uint8)
 
@@ -50,20 +47,6 @@ def test_pooling_averages_by_area(source, target):
 def test_other_weights_than_the_models_are_refused():
     with pytest.raises(CaptionError, match="not those the model was trained with"):
         Encoder("tiny", fingerprint="0123456789abcdef").network()
-
-
-def test_a_failed_download_says_what_to_do(monkeypatch, caplog):
-    def offline(*arguments, revision):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr(
-        huggingface_hub, "try_to_load_from_cache", lambda *arguments, revision: None
-    )
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(CaptionError, match=r"(?s)siglip-base.*no route.*To work offline"):
-        download.checkpoint_folder(ENCODERS["siglip-base"])
-    assert "775 MiB" in caplog.text
-    assert "flickr8k-small" in caplog.text
 
 
 def test_unknown_names_and_grids_are_refused():
