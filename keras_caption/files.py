@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -19,7 +20,10 @@ from keras_caption.errors import CaptionError
 
 PathLike = str | os.PathLike[str]
 
+LOCK_FILE = ".lock"
+
 _PARTIAL_PREFIX = ".partial-"
+_PARTIAL_NAME = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}[0-9a-f]{{8}}(\.\w+)?")
 
 
 def cache_folder() -> Path:
@@ -77,7 +81,7 @@ def locked(folder: PathLike, wait: bool = False) -> Iterator[None]:
     """Claims a folder for this process and clears what a killed one left half-written."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    lock = filelock.FileLock(folder / LOCK_FILE, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -89,7 +93,8 @@ def locked(folder: PathLike, wait: bool = False) -> Iterator[None]:
         lock.acquire(timeout=-1)
     try:
         for leftover in folder.glob(f"{_PARTIAL_PREFIX}*"):
-            _remove(leftover)
+            if _PARTIAL_NAME.fullmatch(leftover.name):
+                _remove(leftover)
         yield
     finally:
         lock.release()

@@ -5,29 +5,45 @@ from __future__ import annotations
 import functools
 import io
 import os
+import stat
 import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from keras_caption.data.arrays import image_from_array, plain_value
 from keras_caption.data.pixels import square_pixels, upright_rgb
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
 
-Photo: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+class Tensor(Protocol):
+    def __array__(self) -> Any: ...
+
+
+Photo: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray | Tensor
 
 MAX_PIXELS = 150_000_000
+# Resizing takes memory by the length of a side, however few pixels there are.
+MAX_SIDE = 1_000_000
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
-    *(".tif", ".tiff", ".heic", ".heif", ".avif"),
+    *(".tif", ".tiff", ".heic", ".heif", ".hif", ".avif"),
 )
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _TOO_LARGE = f"has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
+_TOO_LONG = f"has a side of more than {MAX_SIDE:,} pixels. Scale it down."
+# What archivers, network drives and Windows keep among photos: thumbnails and deleted files.
+_SYSTEM_FOLDERS = {
+    *("__macosx", "@eadir", "@__thumb", "@recycle", "@recently-snapshot", "#recycle"),
+    *("#snapshot", "$recycle.bin", "system volume information"),
+}
 _WARNING_FILTERS = threading.Lock()
 
 
@@ -39,20 +55,46 @@ class PhotoError(CaptionError):
 
 def open_photo(photo: Photo) -> Image.Image:
     """Decodes a whole photo to upright RGB, or raises a `CaptionError` that names it."""
-    if isinstance(photo, np.ndarray):
-        photo = _from_array(photo)
-    if isinstance(photo, Image.Image):
-        return _decode(photo, getattr(photo, "filename", "") or "The image")
-    if isinstance(photo, bytes):
-        return _decode(io.BytesIO(photo), "The image")
-    if not isinstance(photo, str | os.PathLike):
-        raise CaptionError(
-            f"A photo is a path, bytes, a PIL image or a uint8 array; got {type(photo).__name__}."
-        )
-    name = os.fspath(photo)
+    plain, name = plain_photo(photo), getattr(photo, "name", None)
+    if isinstance(plain, Image.Image):
+        return _decode(plain, getattr(plain, "filename", "") or "The image")
+    if isinstance(plain, bytes):
+        return _decode(io.BytesIO(plain), name if isinstance(name, str) else "The image")
+    with opened_file(plain) as file:
+        return _decode(file, plain)
+
+
+def plain_photo(photo: Photo) -> str | bytes | Image.Image:
+    """Any kind of photo as a path, a file's bytes or an image, without decoding it."""
+    if isinstance(photo, str | os.PathLike):
+        return os.fsdecode(photo)
+    if hasattr(photo, "read"):
+        return _contents(photo)
+    value = plain_value(photo)
+    if isinstance(value, np.ndarray):
+        return image_from_array(value)
+    if isinstance(value, bytes) and is_image_name(os.fsdecode(value[-8:])) and b"\0" not in value:
+        return os.fsdecode(value)  # tf.data hands out paths as bytes.
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str | Image.Image):
+        return value
+    raise CaptionError(
+        "A photo is a path, an open file, bytes, a PIL image, an array or a tensor; got "
+        f"{type(photo).__name__}."
+    )
+
+
+@contextmanager
+def opened_file(name: str) -> Iterator[BinaryIO]:
+    """A photo's file. A failure to open or read it becomes a `PhotoError`."""
+    path = Path(name)
     try:
-        with Path(name).open("rb") as file:
-            return _decode(file, name)
+        # Reading one could wait for ever. A pipe that is meant, as /dev/stdin is, has no suffix.
+        if is_image_name(name) and _is_special(path):
+            raise _error(name, "is a pipe or a device, not a photo. Remove it.")
+        with path.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise _error(name, "does not exist. Check the path.") from None
     except OSError as error:
@@ -66,9 +108,10 @@ def load_pixels(photo: Photo, size: int) -> np.ndarray:
 
 def is_one_photo(photos: object) -> bool:
     """Whether an argument that takes a photo or several was given one."""
-    if isinstance(photos, np.ndarray):
-        return photos.ndim < 4
-    return isinstance(photos, str | bytes | os.PathLike | Image.Image)
+    if hasattr(photos, "__array__") and hasattr(photos, "shape"):
+        return len(photos.shape) in (0, 2, 3)  # One axis lists paths, and four are a batch.
+    kinds = str | bytes | bytearray | memoryview | os.PathLike | Image.Image
+    return isinstance(photos, kinds) or hasattr(photos, "read")
 
 
 def find_images(folder: PathLike) -> list[Path]:
@@ -87,19 +130,41 @@ def visible_files(folder: PathLike) -> Iterator[Path]:
         listed, folders[:] = sorted(folders), []
         for name in listed:
             real = os.path.realpath(Path(parent, name))
-            if not name.startswith(".") and name != "__MACOSX" and real not in entered:
+            is_hidden = name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+            if not is_hidden and real not in entered:
                 entered.add(real)
                 folders.append(name)
-        base = Path(parent)
-        yield from (base / name for name in sorted(files) if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
+            # A pipe that is named as a photo is listed, so that it is reported when it is opened.
+            if is_image_name(path.name) or not _is_special(path):
+                yield path
+
+
+def _is_special(path: Path) -> bool:
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return False
+    return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
+
+
+def _contents(file: Any) -> bytes:
+    """From the start, as Pillow reads it, so a file that was just written or read still works."""
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise CaptionError('A photo\'s file must be open for reading bytes: use open(path, "rb").')
+    with suppress(AttributeError, OSError):  # A download or a pipe cannot go back.
+        file.seek(0)
+    try:
+        return file.read()
+    except OSError as error:
+        raise _error("The open file", f"cannot be read ({error}).") from None
 
 
 def _decode(source: BinaryIO | Image.Image, name: str) -> Image.Image:
     try:
         image = source if isinstance(source, Image.Image) else _read_header(source)
-        if 0 < image.width * image.height <= MAX_PIXELS:
+        if not (problem := _size_problem(*image.size)):
             return upright_rgb(image)
-        problem = _TOO_LARGE if image.width * image.height else "has no pixels. Replace it."
     except Image.DecompressionBombError:
         problem = _TOO_LARGE
     except UnidentifiedImageError:
@@ -109,6 +174,14 @@ def _decode(source: BinaryIO | Image.Image, name: str) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
         problem = f"is cut off or damaged ({str(error).strip()}). Copy or save it again."
     raise _error(name, problem)
+
+
+def _size_problem(width: int, height: int) -> str:
+    if not width * height:
+        return "has no pixels. Replace it."
+    if width * height > MAX_PIXELS:
+        return _TOO_LARGE
+    return _TOO_LONG if max(width, height) > MAX_SIDE else ""
 
 
 def _read_header(file: BinaryIO) -> Image.Image:
@@ -125,18 +198,6 @@ def _available_formats() -> tuple[str, ...]:
     pillow_heif.register_heif_opener()
     Image.init()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
-
-
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    is_picture = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
-    if array.dtype != np.uint8 or not is_picture or not array.size:
-        raise CaptionError(
-            "A photo array must be uint8 with the shape [height, width] or [height, width, 1, 3 "
-            f"or 4 channels]; got {array.dtype} {list(array.shape)}."
-        )
-    return Image.fromarray(array)
 
 
 def _error(name: str, problem: str) -> PhotoError:

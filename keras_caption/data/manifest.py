@@ -14,8 +14,8 @@ from keras_caption.files import PathLike, write_text
 VERSION = 1
 SPLITS = ("train", "val", "test")
 MANIFEST_FILE = "manifest.json"
+FORMAT = "keras-caption prepared data"
 
-_FORMAT = "keras-caption prepared data"
 _SHARD_FILE = re.compile(r"(train|val|test)-[0-9a-f]{16}\.(tfrecord|entries\.json)")
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
@@ -64,13 +64,21 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`identity` hashes the images, captions and splits, wherever and whenever prepared."""
+    """The contents of a prepared folder.
+
+    Attributes:
+        identity: Hashes the images, captions and splits, wherever and whenever prepared.
+        source_key: Hashes the source's path. Empty where that is not known, or there is none.
+        divided: How many images came without a split, and were given one by `prepare`.
+    """
 
     version: int
     source_name: str
     identity: str
     splits: dict[str, Split]
     skipped: tuple[Skipped, ...]
+    source_key: str = ""
+    divided: int = 0
 
     def summary(self) -> dict[str, Any]:
         """The object that `prepare --json` prints."""
@@ -89,7 +97,7 @@ def is_prepared(folder: PathLike) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return _FORMAT.encode() in file.read(256) or bool(shard_files(folder))
+        return FORMAT.encode() in file.read(256) or bool(shard_files(folder))
 
 
 def shard_files(folder: PathLike) -> list[Path]:
@@ -102,9 +110,7 @@ def is_shard_name(name: str) -> bool:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_text(
-        folder / MANIFEST_FILE, json.dumps({"format": _FORMAT, **asdict(manifest)}, indent=1)
-    )
+    write_text(folder / MANIFEST_FILE, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1))
 
 
 def read_manifest(folder: PathLike) -> Manifest:
@@ -115,7 +121,7 @@ def read_manifest(folder: PathLike) -> Manifest:
             f"{folder} is not a prepared folder, or preparing it was interrupted. "
             f"Run `keras-caption prepare SOURCE --out {folder}`."
         )
-    manifest = _parse_manifest(folder / MANIFEST_FILE)
+    manifest = parse_manifest(folder / MANIFEST_FILE)
     for split in manifest.splits.values():
         for shard in split.shards:
             path = folder / shard.file
@@ -151,7 +157,8 @@ def _shard_entries(folder: PathLike, shard: Shard) -> list[Entry]:
     return entries
 
 
-def _parse_manifest(path: Path) -> Manifest:
+def parse_manifest(path: Path) -> Manifest:
+    """Reads a manifest without looking at its shards."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] <= VERSION:
@@ -161,6 +168,8 @@ def _parse_manifest(path: Path) -> Manifest:
                 stored["identity"],
                 {name: _parse_split(split) for name, split in stored["splits"].items()},
                 tuple(Skipped(**item) for item in stored["skipped"]),
+                stored.get("source_key", ""),
+                stored.get("divided", 0),
             )
     except _MALFORMED:
         raise CaptionError(f"{path} is damaged. Run `prepare` again.") from None

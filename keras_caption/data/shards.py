@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keras_caption.data.images import PhotoError, open_photo
+from keras_caption.data.images import PhotoError, open_photo, opened_file
 from keras_caption.data.manifest import VERSION, Entry, Shard, Skipped
 from keras_caption.data.readers.example import Example
 from keras_caption.files import atomic_path, write_text
@@ -57,13 +57,24 @@ def read_checked(example: Example) -> bytes | Skipped:
         limit = MAX_PHOTO_BYTES // 10**6
         return Skipped(example.name, f"The file has more than {limit} MB. Scale it down.")
     try:
-        image = Path(example.path).read_bytes()
+        with opened_file(example.path) as file:
+            image = file.read()
         open_photo(image)
     except PhotoError as error:
         return Skipped(example.name, f"The file {error.problem}")
-    except OSError as error:
-        return Skipped(example.name, f"{_UNREADABLE} ({error.strerror}).")
     return image
+
+
+def stored_entries(path: Path) -> list[Entry] | None:
+    """What an entries file lists, or None unless its content proves that `prepare` wrote it."""
+    try:
+        stored = json.loads(path.read_bytes()) if path.is_file() else {}
+        is_whole = digest(stored["entries"]) == stored["entries_digest"]
+        if is_whole and Shard(**stored["shard"]).entries_file == path.name:
+            return list(map(Entry.from_json, stored["entries"]))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        pass
+    return None
 
 
 def digest(value: object) -> str:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from keras_caption.data.manifest import SPLITS
+import logging
+
+from keras_caption.data.manifest import SPLITS, Manifest
 from keras_caption.data.readers.example import Example
 from keras_caption.data.shards import digest, read_checked
+
+logger = logging.getLogger(__name__)
 
 _IMAGES_FOR_VALIDATION = 4
 
@@ -17,6 +21,19 @@ def divide(examples: list[Example]) -> dict[str, list[Example]]:
     if not any(example.split for example in examples):
         _fill_tiny_splits(splits)
     return splits
+
+
+def announce_division(manifest: Manifest) -> None:
+    """Says so if photos are held out of training by our choice and not by the user's."""
+    if not manifest.divided or list(manifest.splits) == ["train"]:
+        return
+    logger.warning(
+        "No split was given for %d of the %d photos, so they were divided automatically: %s. "
+        'To train on every photo, use `train --all-photos`, or split="train" in Python.',
+        manifest.divided,
+        sum(split.images for split in manifest.splits.values()),
+        ", ".join(f"{split.images} {name}" for name, split in manifest.splits.items()),
+    )
 
 
 def _position(example: Example) -> float:

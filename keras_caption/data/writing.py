@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, fields, replace
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
+from keras_caption.data.destination import EarlierData, check_folder
+from keras_caption.data.inputs import record_sources
 from keras_caption.data.manifest import (
     MANIFEST_FILE,
     VERSION,
     Manifest,
-    Skipped,
     Split,
     is_prepared,
     read_manifest,
-    shard_files,
     write_manifest,
 )
+from keras_caption.data.merging import all_in_train
 from keras_caption.data.readers.example import Example, Options
-from keras_caption.data.readers.source import read_source
 from keras_caption.data.shards import Written, digest, ensure_shard, plan_shards
-from keras_caption.data.splits import divide
+from keras_caption.data.sources import Contents, Source, first_few, opened_source, path_of
+from keras_caption.data.splits import announce_division, divide
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike, cache_folder, locked
 
@@ -32,81 +34,80 @@ logger = logging.getLogger(__name__)
 
 # Each thread holds one decoded photo, which can take hundreds of megabytes.
 _MAX_THREADS = 4
-_SKIPPED_SHOWN = 3
 
 
 def write_prepared(
-    source: PathLike,
-    out: PathLike,
-    *,
-    images: PathLike | None = None,
-    split: str | None = None,
-    encoding: str | None = None,
-    image_column: str | None = None,
-    caption_column: str | None = None,
+    source: Source, out: PathLike, *, overwrite: bool = False, **options: Any
 ) -> Manifest:
     """Writes TFRecord shards and a manifest, reusing every shard whose input is unchanged.
 
     Args:
-        source: A folder or an annotation file.
+        source: A folder or a caption file; an iterable of `(photo, captions)` or of
+            `(photo, captions, split)`; or a mapping from a split's name to such an iterable.
         out: The folder to write. Other files in it are left alone.
-        images: The folder of the photos, if they are not beside or below the annotations.
-        split: Puts every image in this split.
-        encoding: The annotations' text encoding, if it is not recognised.
-        image_column: The header of a table's file names, if it is not recognised.
-        caption_column: The header of a table's captions, if it is not recognised.
+        overwrite: Allows replacing another source's data, or a user's `manifest.json`.
+        **options: The fields of `Options`, such as `split`, which puts every image in that one.
     """
-    options = Options(_folder(images), split, encoding, image_column, caption_column)
-    return _prepare(Path(source).expanduser(), Path(out).expanduser(), options, wait=False)
+    folder, settings = Path(out).expanduser(), _options(options)
+    check_folder(folder, overwrite)
+    with opened_source(source, settings) as contents:
+        check_folder(folder, overwrite, contents.files)
+        manifest = _write(contents, folder, overwrite=overwrite, wait=False)
+    _report(manifest, folder)
+    return manifest
 
 
-def resolve_data(
-    path: PathLike,
-    *,
-    images: PathLike | None = None,
-    split: str | None = None,
-    encoding: str | None = None,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-) -> Path:
-    """A prepared folder as it is, or an up-to-date prepared copy of a source in the cache."""
-    path = Path(path).expanduser()
-    if is_prepared(path):
-        read_manifest(path)
+def resolve_data(source: Source, *, overwrite: bool = False, **options: Any) -> Path:
+    """A prepared folder as it is, or an up-to-date prepared copy of a source in the cache.
+
+    The arguments are those of `write_prepared`. `overwrite` has no effect, as the cache is ours.
+    With `split="train"`, a prepared folder also gives all of its photos to training.
+    """
+    path = path_of(source)
+    if path and is_prepared(path):
+        if options.get("split") == "train":
+            return all_in_train(path)
+        announce_division(read_manifest(path))
         return path
-    options = Options(_folder(images), split, encoding, image_column, caption_column)
-    places = [str(place.resolve()) for place in (path, options.images) if place]
-    key = digest([places, options.split, encoding, image_column, caption_column])[:16]
-    out = cache_folder() / "prepared" / key
-    skipped = _prepare(path, out, options, wait=True).skipped
-    if skipped:
-        logger.warning(
-            "Skipped %d of the items in %s; %s lists them all.%s",
-            *(len(skipped), path, out / MANIFEST_FILE, _first_few(skipped)),
-        )
-    return out
+    settings = _options(options)
+    with opened_source(source, settings) as contents:
+        folder = cache_folder() / "prepared" / _cache_key(contents, settings)
+        manifest = _write(contents, folder, overwrite=True, wait=True)
+    with locked(folder, wait=True):
+        record_sources(folder, contents.files)
+    _report(manifest, folder)
+    return folder
 
 
-def _prepare(source: Path, out: Path, options: Options, wait: bool) -> Manifest:
+def _options(given: dict[str, Any]) -> Options:
+    known = [option.name for option in fields(Options)]
+    if unknown := given.keys() - known:
+        raise TypeError(f"prepare takes no {min(unknown)!r}. Its options are: {', '.join(known)}.")
+    images = given.get("images")
+    return Options(**{**given, "images": None if images is None else Path(images).expanduser()})
+
+
+def _cache_key(contents: Contents, options: Options) -> str:
+    """Files keep their folder through edits. An iterable has only its content to be known by."""
+    if contents.key:
+        return digest([contents.key, astuple(replace(options, images=None))])[:16]
+    return digest([digest(astuple(replace(e, path=""))) for e in contents.examples])[:16]
+
+
+def _write(contents: Contents, out: Path, *, overwrite: bool, wait: bool) -> Manifest:
+    if not contents.examples:
+        raise contents.nothing_usable(contents.skipped)
     try:
-        examples, skipped = read_source(source, options)
-    except OSError as error:
-        raise CaptionError(
-            f"Cannot read {error.filename or source}: {error.strerror}. Check the path."
-        ) from None
-    _require_images(len(examples), source, skipped)
-    try:
-        if (out / MANIFEST_FILE).exists() and not is_prepared(out):
-            raise CaptionError(
-                f"{out} already has a {MANIFEST_FILE} that `prepare` did not write. "
-                "Choose another folder."
-            )
         with locked(out, wait=wait):
-            written = _write_shards(out, divide(examples))
-            manifest = _manifest(source, written, skipped)
-            _require_images(len(manifest.splits), source, manifest.skipped)
+            earlier = EarlierData(out)
+            if not overwrite:
+                earlier.require_same_source(contents)
+            written = _write_shards(out, divide(contents.examples))
+            manifest = _manifest(contents, written)
+            if not manifest.splits:
+                raise contents.nothing_usable(manifest.skipped)
             write_manifest(out, manifest)
-            _remove_old_shards(out, written)
+            earlier.remove(keep={each.shard.file for split in written.values() for each in split})
     except OSError as error:
         raise CaptionError(
             f"Cannot write to {out}: {error.strerror or error}. Check that it is a writable folder "
@@ -129,37 +130,27 @@ def _write_shards(out: Path, splits: dict[str, list[Example]]) -> dict[str, list
     return written
 
 
-def _manifest(source: Path, written: dict[str, list[Written]], skipped: list[Skipped]) -> Manifest:
-    splits, content = {}, []
+def _manifest(contents: Contents, written: dict[str, list[Written]]) -> Manifest:
+    splits, content, unusable = {}, [], []
     for name, outcomes in written.items():
-        skipped = skipped + [item for outcome in outcomes for item in outcome.skipped]
+        unusable += [item for outcome in outcomes for item in outcome.skipped]
         if kept := [outcome for outcome in outcomes if outcome.shard.images]:
             shards = tuple(outcome.shard for outcome in kept)
             captions = sum(outcome.captions for outcome in kept)
             splits[name] = Split(sum(shard.images for shard in shards), captions, shards)
             content += [(name, o.shard.images_digest, o.entries_digest) for o in kept]
-    return Manifest(VERSION, source.resolve().name, digest(content), splits, tuple(skipped))
+    divided = {e.name for e in contents.examples if not e.split} - {s.source for s in unusable}
+    named = (replace(s, source=contents.places.get(s.source, s.source)) for s in unusable)
+    skipped = (*contents.skipped, *named)
+    return Manifest(
+        VERSION, contents.name, digest(content), splits, skipped, contents.key, len(divided)
+    )
 
 
-def _remove_old_shards(out: Path, written: dict[str, list[Written]]) -> None:
-    shards = [outcome.shard for outcomes in written.values() for outcome in outcomes]
-    current = {name for shard in shards for name in (shard.file, shard.entries_file)}
-    for path in shard_files(out):
-        if path.name not in current:
-            path.unlink()
-
-
-def _require_images(found: int, source: Path, skipped: Sequence[Skipped]) -> None:
-    if not found:
-        raise CaptionError(
-            f"{source} gives no usable image with a caption. If the photos are in another folder, "
-            f"name it with --images.{_first_few(skipped)}"
+def _report(manifest: Manifest, folder: Path) -> None:
+    if skipped := manifest.skipped:
+        logger.warning(
+            "Skipped %d of the items in %s; %s lists them all.%s",
+            *(len(skipped), manifest.source_name, folder / MANIFEST_FILE, first_few(skipped)),
         )
-
-
-def _first_few(skipped: Sequence[Skipped]) -> str:
-    return "".join(f"\n  {item.source}: {item.reason}" for item in skipped[:_SKIPPED_SHOWN])
-
-
-def _folder(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path).expanduser()
+    announce_division(manifest)

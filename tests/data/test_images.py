@@ -1,13 +1,15 @@
 import io
+import os
 import struct
 import zlib
 
 import numpy as np
 import pillow_heif
 import pytest
+import tensorflow as tf
 from PIL import Image
 
-from keras_caption.data.images import find_images, load_pixels, open_photo
+from keras_caption.data.images import find_images, is_one_photo, load_pixels, open_photo
 from keras_caption.errors import CaptionError
 from tests.data.sources import photo_bytes, write_files
 
@@ -25,8 +27,39 @@ def test_every_kind_of_photo_gives_the_same_pixels(tmp_path):
     path.write_bytes(data)
     image = Image.open(io.BytesIO(data))
     expected = np.asarray(image.resize((8, 8), Image.Resampling.BICUBIC))
-    for photo in (path, str(path), data, image, np.asarray(image)):
-        np.testing.assert_array_equal(load_pixels(photo, 8), expected)
+    array = np.asarray(image)
+    arrays = (array, array.astype(np.float32), array / 255, array.astype(int))
+    tensors = map(tf.constant, (*arrays, data, str(path)))
+    with path.open("rb") as file:
+        files = (file, file, io.BytesIO(data), bytearray(data))
+        for photo in (path, str(path), data, image, *files, *arrays, *tensors):
+            assert is_one_photo(photo)
+            np.testing.assert_array_equal(load_pixels(photo, 8), expected)
+
+
+def test_batches_and_arrays_of_paths_are_several_photos():
+    batch, paths = np.zeros((2, 4, 4, 3)), ["a.jpg", "b.jpg"]
+    assert not any(map(is_one_photo, (batch, tf.constant(batch), paths, np.array(paths))))
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([0.0, 1.0], [0, 1]), ([0.2, 1.04], [51, 255]), ([-9.5, 270.0], [0, 255])],
+)
+def test_the_range_of_floats_is_recognised(values, expected):
+    assert np.asarray(open_photo(np.array([values])))[0, :, 0].tolist() == expected
+
+
+def test_a_very_long_side_is_refused_from_the_header():
+    for size in ((100_000_000, 1), (1, 100_000_000)):
+        with pytest.raises(CaptionError, match="a side of more than 1,000,000"):
+            open_photo(png_claiming(*size))
+
+
+def test_a_pipe_named_as_a_photo_is_reported_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "z.jpg")
+    with pytest.raises(CaptionError, match="z.jpg is a pipe"):
+        open_photo(*find_images(tmp_path))
 
 
 def test_heic_is_turned_once(tmp_path):
@@ -70,7 +103,10 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         ("absent.jpg", "absent.jpg does not exist"),
         (".", "cannot be read"),
         (b"", "not an image"),
-        (np.zeros((4, 4, 3), np.float32), "uint8.*float32"),
+        (np.array([[-1.0, 0.9]]), "from -1 to 0.9.*before any preprocessing"),
+        (np.array([[np.nan, 9]]), "from nan"),
+        (np.array([[0, 4000]]), "from 0 to 4000"),
+        (io.StringIO("text"), '"rb"'),
         (np.zeros((2, 4, 4, 3), np.uint8), r"\[2, 4, 4, 3\]"),
         (None, "got NoneType"),
     ],
@@ -81,7 +117,8 @@ def test_what_is_no_photo_is_explained(photo, message):
 
 
 def test_finds_visible_images_once(tmp_path):
-    wanted = ["a.JPG", "b.heic", "deep/er/c.Tiff"]
+    wanted = ["a.JPG", "b.HIF", "b.heic", "deep/er/c.Tiff"]
     write_files(tmp_path, *wanted, "._a.JPG", ".cache/d.jpg", "__MACOSX/e.jpg", "notes.txt")
+    write_files(tmp_path, "@eaDir/a.JPG/SYNOPHOTO_THUMB_S.jpg", "deep/#recycle/f.jpg")
     (tmp_path / "deep/loop").symlink_to(tmp_path)
     assert find_images(tmp_path) == [tmp_path / name for name in wanted]

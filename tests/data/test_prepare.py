@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import shutil
 from contextlib import contextmanager
@@ -6,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from keras_caption.data import records, shards
+from keras_caption.data.inputs import input_files
 from keras_caption.data.manifest import is_prepared, read_entries, read_manifest
 from keras_caption.data.writing import resolve_data, write_prepared
 from keras_caption.errors import CaptionError
@@ -86,7 +88,7 @@ def test_a_rerun_rewrites_nothing_even_inside_the_source(source, caplog):
     first = write_prepared(source, source / "prepared")
     before = written_at(source / "prepared")
     assert write_prepared(source, source / "prepared") == first
-    assert written_at(source / "prepared") == before and not caplog.records
+    assert written_at(source / "prepared") == before and "Skipped" not in caplog.text
 
 
 def test_identity_follows_content_not_place(source, out, tmp_path):
@@ -128,7 +130,7 @@ def test_an_interrupted_run_carries_on(source, out, tmp_path, monkeypatch):
     assert len(finished) == 2 and not is_prepared(out)
     with pytest.raises(CaptionError, match="interrupted"):
         resolve_data(out)
-    (out / ".partial-left-by-a-kill.tfrecord").write_bytes(b"half")
+    (out / ".partial-0123abcd.tfrecord").write_bytes(b"half")
     assert write_prepared(source, out) == write_prepared(source, tmp_path / "unbroken")
     assert finished.items() <= written_at(out).items() and not list(out.glob(".partial*"))
 
@@ -158,7 +160,7 @@ def test_a_second_writer_is_refused(source, out):
 def test_other_files_are_never_touched(source, out):
     theirs = {"train-00000.tfrecord": "a", "notes.json": "b", "manifest.json": "{}"}
     write_files(out, texts=theirs)
-    with pytest.raises(CaptionError, match="did not write"):
+    with pytest.raises(CaptionError, match="manifest.json exists.*--overwrite"):
         write_prepared(source, out)
     assert (out / "manifest.json").read_text() == theirs.pop("manifest.json")
     (out / "manifest.json").unlink()
@@ -173,7 +175,7 @@ def test_mistaken_arguments_are_explained(source, out):
         write_prepared(source, out, split="all")
     with pytest.raises(CaptionError, match="no folder"):
         write_prepared(source, out, images=source / "typo")
-    with pytest.raises(CaptionError, match="writable folder"):
+    with pytest.raises(CaptionError, match="not a folder"):
         write_prepared(source, source / "captions.csv")
     with pytest.raises(CaptionError, match="--images.\n  000.jpg: The image file is missing"):
         write_prepared(source, out, images=write_files(out / "elsewhere", "x.jpg"))
@@ -182,7 +184,85 @@ def test_mistaken_arguments_are_explained(source, out):
 def test_a_source_is_cached_and_edits_are_noticed(source, tmp_path, caplog):
     folder = resolve_data(source)
     assert folder.is_relative_to(tmp_path / "cache") and resolve_data(folder) == folder
-    assert resolve_data(source, split="test") != folder and not caplog.records
+    assert resolve_data(source, split="test") != folder and "Skipped" not in caplog.text
     (source / "005.jpg").unlink()
     assert len(read_manifest(resolve_data(source)).skipped) == 1
     assert "Skipped 1 " in caplog.text and "005.jpg" in caplog.text
+
+
+def test_files_that_are_only_named_like_ours_are_kept(source, out):
+    names = ("val-0123456789abcdef.tfrecord", "val-0123456789abcdef.entries.json", ".partial-a.txt")
+    write_files(out, texts=dict.fromkeys((*names, "manifest.json"), "{}"))
+    with pytest.raises(CaptionError, match="manifest.json exists"):
+        write_prepared(source, out)
+    write_prepared(source, out, overwrite=True)
+    assert [(out / name).read_text() for name in names] == ["{}"] * 3
+
+
+def test_a_caption_file_named_manifest_is_never_replaced(tmp_path):
+    write_files(tmp_path, "a.jpg", texts={"manifest.json": '{"a.jpg": "a dog on the grass"}'})
+    with pytest.raises(CaptionError, match="never replaced"):
+        write_prepared(tmp_path / "manifest.json", tmp_path, overwrite=True)
+
+
+def forget_the_source(folder):
+    """Older manifests hold only the source's name."""
+    stored = json.loads((folder / "manifest.json").read_text())
+    del stored["source_key"], stored["divided"]
+    (folder / "manifest.json").write_text(json.dumps(stored, indent=1))
+
+
+@pytest.mark.parametrize(
+    "change", [str, forget_the_source, lambda f: (f / "manifest.json").unlink()]
+)
+def test_another_sources_shards_need_overwrite(source, out, tmp_path, change):
+    write_prepared(source, out)
+    change(out)
+    edit(source / "captions.csv", "photo", "picture")
+    write_prepared(source, out)
+    change(out)
+    before, namesake = written_at(out), table_source(tmp_path / "other/source", 20)
+    for photo in namesake.glob("*.jpg"):
+        photo.write_bytes(photo_bytes(f"other {photo.name}"))
+    with pytest.raises(CaptionError, match="another source.*--overwrite"):
+        write_prepared(namesake, out)
+    assert written_at(out) == before
+    write_prepared(namesake, out, overwrite=True)
+    assert not before.keys() & written_at(out).keys()
+
+
+def test_a_source_that_moved_is_the_same_source(source, out, tmp_path):
+    identity = write_prepared(source, out).identity
+    assert write_prepared(source.rename(tmp_path / "moved"), out).identity == identity
+
+
+def test_a_pipe_among_the_photos_costs_only_itself(source, out):
+    (source / "003.jpg").unlink()
+    os.mkfifo(source / "003.jpg")
+    os.mkfifo(source / "notes.csv")
+    assert [item.source for item in write_prepared(source, out).skipped] == ["003.jpg"]
+
+
+def test_a_cached_copy_knows_its_sources_files(source):
+    assert set(source.iterdir()) <= set(input_files(resolve_data(source / "captions.csv")))
+
+
+def test_only_our_own_split_is_announced(source, out, caplog):
+    write_prepared(source, out, split="val")
+    assert not caplog.records
+    splits = write_prepared(source, out).splits
+    resolve_data(out)
+    first, again = caplog.messages
+    assert first == again and "20 of the 20 photos" in first and "--all-photos" in first
+    assert all(f"{split.images} {name}" in first for name, split in splits.items())
+
+
+def test_a_prepared_folder_gives_every_photo_to_training(source, out):
+    before = write_prepared(source, out)
+    merged = resolve_data(out, split="train")
+    manifest = read_manifest(merged)
+    assert manifest.summary()["splits"] == {"train": {"images": 20, "captions": 20}}
+    assert manifest.identity != before.identity and read_manifest(out) == before
+    images = [i for shard in all_shards(manifest) for i in records.read_images(merged / shard.file)]
+    assert images == [(source / e.name).read_bytes() for e in read_entries(merged, "train")]
+    assert resolve_data(out, split="train") == merged
