@@ -131,7 +131,7 @@ def _refuse_inputs(
         if output := outputs.get((found.st_dev, found.st_ino)):
             raise CaptionError(
                 f"{output.option} would replace {output.path}, which is an input of this command. "
-                f"An input is never replaced: choose another {output.option}."
+                f"It is never replaced, even with --overwrite. Choose another {output.option}."
             )
 
 

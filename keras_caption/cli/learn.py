@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 import logging
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from keras_caption.cli import options
+from keras_caption.data.inputs import input_files
 from keras_caption.errors import CaptionError
+from keras_caption.outputs import Output, check_outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         _check_output(arguments)
     data, model = options.load_data(arguments), options.load_model(arguments)
     if arguments.words is not None:
+        _check_output(arguments, input_files(data.folder))
         model.learn(data, arguments.words).save(arguments.out)
         print(arguments.out)
         return
@@ -52,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     logging.getLogger(__name__).warning("%s --out new.keras", hint)
 
 
-def _check_output(arguments: argparse.Namespace) -> None:
+def _check_output(arguments: argparse.Namespace, data_files: Iterable[Path] = ()) -> None:
     if not arguments.out or not arguments.out.endswith(".keras"):
         raise CaptionError("Name the new model's file with --out. It must end in .keras.")
-    if Path(arguments.out).exists() and not arguments.overwrite:
-        raise CaptionError(f"{arguments.out} exists. Choose another name, or add --overwrite.")
+    inputs = [options.model_path(arguments.model), *data_files]
+    check_outputs([Output(arguments.out, "--out")], inputs=inputs, overwrite=arguments.overwrite)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from keras_caption import __version__
 from keras_caption.cli import caption, evaluate, export, info, learn, prepare, score, train
 from keras_caption.cli.quiet import quiet_libraries
+from keras_caption.cli.signals import exit_status, signals_as_interrupts
+from keras_caption.cli.standard_output import checked_standard_output
 from keras_caption.errors import CaptionError
 
 _COMMANDS = (caption, prepare, train, evaluate, score, learn, export, info)
-_INTERRUPTED = 130
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -34,19 +35,24 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
-    with quiet_libraries():
+    with signals_as_interrupts(), quiet_libraries():
         try:
-            return arguments.run(arguments) or 0
+            with checked_standard_output():
+                arguments = build_parser().parse_args(argv)
+                return arguments.run(arguments) or 0
         except BrokenPipeError:  # The reader, such as `head`, has had enough.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
-        except (CaptionError, OSError) as error:
-            print(f"error: {_describe(error)}", file=sys.stderr)
+        except (CaptionError, OSError, MemoryError) as error:
+            _say(f"error: {_describe(error)}")
             return 1
-        except KeyboardInterrupt:
-            print("Interrupted. The same command carries on.", file=sys.stderr)
-            return _INTERRUPTED
+        except KeyboardInterrupt as interrupt:
+            _say("Interrupted. The same command carries on.")
+            return exit_status(interrupt)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # The terminal may be gone.
+        print(message, file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:
@@ -56,4 +62,6 @@ def _describe(error: Exception) -> str:
             f"{error.strerror}{f': {place}' if place else ''}. Check the path, its permissions "
             "and the free disk space, then run the command again."
         )
+    if isinstance(error, MemoryError):
+        return "The memory is full. Close other programs, or use a smaller batch or model."
     return str(error)

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 
 _STANDARD_ERROR = 2
 _NOISY_LOGGERS = ("absl", "tensorflow", "huggingface_hub", "matplotlib")
@@ -52,5 +52,6 @@ def _native_output_dropped() -> Iterator[None]:
         with redirect_stderr(copy):
             yield
     finally:
-        copy.flush()
+        with suppress(OSError):  # The terminal may be gone.
+            copy.flush()
         os.dup2(terminal, _STANDARD_ERROR)

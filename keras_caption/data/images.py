@@ -53,15 +53,19 @@ class PhotoError(CaptionError):
     problem = ""
 
 
-def open_photo(photo: Photo) -> Image.Image:
-    """Decodes a whole photo to upright RGB, or raises a `CaptionError` that names it."""
+def open_photo(photo: Photo, at_least: int | None = None) -> Image.Image:
+    """Decodes a whole photo to upright RGB, or raises a `CaptionError` that names it.
+
+    Args:
+        at_least: Lets a file be decoded more quickly at a reduced size, with sides this long.
+    """
     plain, name = plain_photo(photo), getattr(photo, "name", None)
     if isinstance(plain, Image.Image):
         return _decode(plain, getattr(plain, "filename", "") or "The image")
     if isinstance(plain, bytes):
-        return _decode(io.BytesIO(plain), name if isinstance(name, str) else "The image")
+        return _decode(io.BytesIO(plain), name if isinstance(name, str) else "The image", at_least)
     with opened_file(plain) as file:
-        return _decode(file, plain)
+        return _decode(file, plain, at_least)
 
 
 def plain_photo(photo: Photo) -> str | bytes | Image.Image:
@@ -160,10 +164,12 @@ def _contents(file: Any) -> bytes:
         raise _error("The open file", f"cannot be read ({error}).") from None
 
 
-def _decode(source: BinaryIO | Image.Image, name: str) -> Image.Image:
+def _decode(source: BinaryIO | Image.Image, name: str, at_least: int | None = None) -> Image.Image:
     try:
         image = source if isinstance(source, Image.Image) else _read_header(source)
         if not (problem := _size_problem(*image.size)):
+            if at_least:
+                image.draft(None, (at_least, at_least))
             return upright_rgb(image)
     except Image.DecompressionBombError:
         problem = _TOO_LARGE

@@ -122,3 +122,7 @@ def test_finds_visible_images_once(tmp_path):
     write_files(tmp_path, "@eaDir/a.JPG/SYNOPHOTO_THUMB_S.jpg", "deep/#recycle/f.jpg")
     (tmp_path / "deep/loop").symlink_to(tmp_path)
     assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+def test_a_jpeg_is_decoded_no_larger_than_is_needed():
+    assert open_photo(photo_bytes(size=(128, 64)), at_least=16).size == (32, 16)
