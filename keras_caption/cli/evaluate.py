@@ -7,6 +7,7 @@ import logging
 
 from keras_caption.cli import options
 from keras_caption.data.manifest import SPLITS
+from keras_caption.presets import DEFAULT_PRESET, model_path
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_model(parser)
     add = parser.add_argument
+    add(
+        "--against", metavar="M", help="compare with this preset or .keras file, on the same photos"
+    )
     add("--split", choices=SPLITS, help="default: test, or val if there is no test split")
     add("--results", metavar="FILE", help="write the captions as COCO results JSON")
     add("--report", metavar="FILE", help="write an HTML page of photos, captions and scores")
@@ -25,18 +29,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W1,W2",
         help="also give precision, recall and f-score for the concept that these words name",
     )
+    add("--synonyms", metavar="FILE", help="the things whose invention is counted, one a line")
     add("--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which needs Java")
+    options.add_overwrite(parser)
     options.add_json(parser)
     options.add_search(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     settings = options.search_settings(arguments)
-    options.model_path(arguments.model)
-    data, model = options.load_data(arguments), options.load_model(arguments)
+    from keras_caption.workflows.evaluation_files import check_files, read_synonyms
+
+    models = [model_path(arguments.model)]
+    if arguments.against is not None:
+        models.append(model_path(arguments.against))
+    read_synonyms(arguments.synonyms)  # A bad file is refused before anything slow starts.
+    # Whether a file is the user's or an input is known only once the data has been read.
+    check_files(arguments.results, arguments.report, [*models, arguments.data], overwrite=True)
+    data = options.load_data(arguments)
+    from keras_caption.models.loading import load
     from keras_caption.workflows.evaluation import default_split, evaluate
 
+    model, *others = map(load, models)
     split = arguments.split or default_split(data)
     logger.warning("Scoring the %d images of the %s split.", data._split(split).images, split)
-    given = options.given(arguments, ("words", "meteor", "results", "report"))
-    options.print_scores(evaluate(model, data, split, **given, **settings), arguments.json)
+    given = options.given(
+        arguments, ("words", "synonyms", "meteor", "results", "report", "overwrite")
+    )
+    given["names"] = (arguments.model or DEFAULT_PRESET, arguments.against)
+    scores = evaluate(model, data, split, against=next(iter(others), None), **given, **settings)
+    options.print_scores(scores, arguments.json)

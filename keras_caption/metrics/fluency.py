@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import fmean
 
+import regex
+
+from keras_caption.metrics.tallies import Tally, ratio
 from keras_caption.metrics.tokenizer import Tokens, tokenize_aligned
 
 _NEVER_LAST = frozenset(
@@ -15,6 +17,8 @@ _NEVER_LAST = frozenset(
 _FUNCTION_WORDS = _NEVER_LAST | frozenset(
     "in on by up down out off over under near next behind through his her it that has 's".split()  # noqa: SIM905
 )
+# Scripts without spaces are scored by character, and a word of theirs may well double one.
+_ONE_CHARACTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}]\p{M}*")
 _COMMON_USES = 200
 _RARELY_LAST = 0.005
 
@@ -22,19 +26,33 @@ _RARELY_LAST = 0.005
 def fluency_shares(
     candidates: Sequence[str], references: Sequence[Sequence[str]]
 ) -> dict[str, float]:
+    """The figures of `fluency_tallies`, for raw captions."""
+    tallies = fluency_tallies(*tokenize_aligned(candidates, references))
+    return {key: tally.value() for key, tally in tallies.items()}
+
+
+def fluency_tallies(
+    captions: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
+) -> dict[str, Tally]:
     """Shares of the captions, from 0 to 1.
 
     `repeated_share`: a pair of neighbouring words comes twice, unless both are English function
-    words. `unfinished_share`: empty, or ending on a word such as "a" or "with", or on one that the
-    references often use but hardly ever end on. `distinct_share`: different captions per caption.
+    words. `doubled_share`: a word follows itself. `unfinished_share`: empty, or ending on a word
+    such as "a" or "with", or on one that the references often use but hardly ever end on.
+    `distinct_share`: different captions per caption.
     """
-    captions, groups = tokenize_aligned(candidates, references)
-    dangling = _NEVER_LAST | _rarely_last([reference for group in groups for reference in group])
+    dangling = _NEVER_LAST | _rarely_last([each for group in references for each in group])
+    uses = Counter(map(tuple, captions))
     return {
-        "repeated_share": fmean(map(_repeats, captions)),
-        "unfinished_share": fmean(not caption or caption[-1] in dangling for caption in captions),
-        "distinct_share": len(set(map(tuple, captions))) / len(captions),
+        "repeated_share": ratio(list(map(_repeats, captions))),
+        "doubled_share": ratio(list(map(_doubles, captions))),
+        "unfinished_share": ratio([not words or words[-1] in dangling for words in captions]),
+        "distinct_share": ratio([1 / uses[tuple(words)] for words in captions]),
     }
+
+
+def _doubles(caption: Tokens) -> bool:
+    return any(a == b and not _ONE_CHARACTER.fullmatch(a) for a, b in pairwise(caption))
 
 
 def _repeats(caption: Tokens) -> bool:

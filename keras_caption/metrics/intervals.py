@@ -7,9 +7,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.bleu import bleu, bleu_counts
-from keras_caption.metrics.cider import cider_scores
+from keras_caption.metrics.tallies import Tally, standard_tallies
 from keras_caption.metrics.tokenizer import tokenize_aligned
+
+# Below this, neither a score nor its bootstrap interval can be trusted.
+FEWEST_IMAGES_TO_JUDGE_BY = 20
+
+
+def interval(
+    tally: Tally, baseline: Tally | None = None, *, samples: int = 1000, seed: int = 0
+) -> tuple[float, float]:
+    """The 95% interval of a score, or of its gain over `baseline` on the same images."""
+    if samples < 1:
+        raise CaptionError(f"`samples` is {samples}. Give a positive number, such as 1000.")
+    random, images = np.random.default_rng(seed), len(tally.counts)
+    values = []
+    for _ in range(samples):
+        # Both systems are scored on the same draw, which is what pairs them.
+        times_drawn = np.bincount(random.integers(images, size=images), minlength=images)
+        less = baseline.of_totals(times_drawn @ baseline.counts) if baseline else 0.0
+        values.append(tally.of_totals(times_drawn @ tally.counts) - less)
+    low, high = np.percentile(values, [2.5, 97.5]).tolist()
+    return low, high
 
 
 def bootstrap_interval(
@@ -20,26 +39,10 @@ def bootstrap_interval(
     samples: int = 1000,
     seed: int = 0,
 ) -> dict[str, tuple[float, float]]:
-    """95% intervals of `bleu_4` and `cider`, or of their gain over `baseline`'s captions.
-
-    CIDEr keeps the whole set's n-gram weights in every resample.
-    """
-    if samples < 1:
-        raise CaptionError(f"`samples` is {samples}. Give a positive number, such as 1000.")
-    scores = _resampled_scores(candidates, references, samples, seed)
-    if baseline is not None:
-        # The same seed draws the same images, which pairs the two systems.
-        scores -= _resampled_scores(baseline, references, samples, seed)
-    low, high = np.percentile(scores, [2.5, 97.5], axis=0).tolist()
-    return {"bleu_4": (low[0], high[0]), "cider": (low[1], high[1])}
-
-
-def _resampled_scores(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], samples: int, seed: int
-) -> np.ndarray:
-    """`[samples, 2]`: BLEU-4 and CIDEr of sets drawn with replacement."""
-    tokens, groups = tokenize_aligned(candidates, references)
-    counts, cider = bleu_counts(tokens, groups), np.array(cider_scores(tokens, groups))
-    random = np.random.default_rng(seed)
-    draws = (random.integers(len(tokens), size=len(tokens)) for _ in range(samples))
-    return np.array([(bleu(counts[drawn].sum(axis=0))[3], cider[drawn].mean()) for drawn in draws])
+    """95% intervals of `bleu_4` and `cider`, or of their gain over `baseline`'s captions."""
+    own = standard_tallies(*tokenize_aligned(candidates, references))
+    other = {} if baseline is None else standard_tallies(*tokenize_aligned(baseline, references))
+    return {
+        key: interval(own[key], other.get(key), samples=samples, seed=seed)
+        for key in ("bleu_4", "cider")
+    }

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-from keras_caption.metrics.bleu import ORDERS, bleu, bleu_counts
 from keras_caption.metrics.cider import cider_scores
 from keras_caption.metrics.meteor import meteor_score
 from keras_caption.metrics.pairing import pair
-from keras_caption.metrics.rouge import rouge_l
+from keras_caption.metrics.tallies import standard_tallies
 from keras_caption.metrics.tokenizer import tokenize_aligned
 
 
@@ -37,15 +35,8 @@ def score_captions(
     `rouge_l` and `cider`. `meteor` is None unless asked for and Java and pycocoevalcap are present.
     """
     tokens, groups = tokenize_aligned(candidates, references)
-    totals = bleu_counts(tokens, groups).sum(axis=0)
-    scores: dict[str, float | None] = {}
-    for suffix, penalty in (("", True), ("_no_penalty", False)):
-        for n, value in zip(ORDERS, bleu(totals, penalty=penalty), strict=True):
-            scores[f"bleu_{n}{suffix}"] = value
-    scores["meteor"] = meteor_score(tokens, groups) if meteor else None
-    scores["rouge_l"] = fmean(map(rouge_l, tokens, groups))
-    scores["cider"] = fmean(cider_scores(tokens, groups))
-    return scores
+    scores = {key: tally.value() for key, tally in standard_tallies(tokens, groups).items()}
+    return {**scores, "meteor": meteor_score(tokens, groups) if meteor else None}
 
 
 def image_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from keras_caption.errors import CaptionError
+from keras_caption.metrics.tallies import Tally, ratio
 from keras_caption.metrics.tokenizer import check_aligned, tokenize
 
 
@@ -22,20 +25,30 @@ def word_scores(
     They come from three counts of images: `predicted` (the caption has one of the words),
     `actual` (a reference has) and `correct` (both).
     """
+    tallies = word_tallies(candidates, references, words)
+    correct, predicted = tallies["precision"].counts.sum(axis=0)
+    actual = tallies["recall"].counts[:, 1].sum()
+    counts = {"predicted": int(predicted), "actual": int(actual), "correct": int(correct)}
+    return {**{key: tally.value() for key, tally in tallies.items()}, **counts}
+
+
+def word_tallies(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], words: Iterable[str]
+) -> dict[str, Tally]:
     check_aligned(candidates, references)
     phrases = _phrases(words)
-    said = [_has_any(candidate, phrases) for candidate in candidates]
-    shown = [any(_has_any(reference, phrases) for reference in group) for group in references]
-    predicted, actual = sum(said), sum(shown)
-    correct = sum(map(all, zip(said, shown, strict=True)))
+    said = np.array([_has_any(candidate, phrases) for candidate in candidates], int)
+    shown = np.array([any(_has_any(text, phrases) for text in group) for group in references], int)
     return {
-        "precision": correct / max(predicted, 1),
-        "recall": correct / max(actual, 1),
-        "f_score": 2 * correct / max(predicted + actual, 1),
-        "predicted": predicted,
-        "actual": actual,
-        "correct": correct,
+        "precision": ratio(said * shown, said),
+        "recall": ratio(said * shown, shown),
+        "f_score": ratio(2 * said * shown, said + shown),
     }
+
+
+def plain_words(text: str) -> list[str]:
+    """The words with compounds split: "motorcycle-riding" names a motorcycle."""
+    return re.sub(r"[-/._]", " ", " ".join(tokenize(text))).split()
 
 
 def _phrases(words: Iterable[str]) -> list[str]:
@@ -55,5 +68,4 @@ def _has_any(text: str, phrases: Sequence[str]) -> bool:
 
 
 def _spaced(text: str) -> str:
-    """The words between spaces, compounds split: "motorcycle-riding" names a motorcycle."""
-    return f" {re.sub(r'[-/.]', ' ', ' '.join(tokenize(text))).strip()} "
+    return f" {' '.join(plain_words(text))} "

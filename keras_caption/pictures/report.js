@@ -16,7 +16,7 @@ function searchable(text) {
 
 const cards = Array.from(gallery.children, (element) => {
   const [caption, references, name] = [".caption", ".references", ".name"].map((part) =>
-    searchable(element.querySelector(part).textContent),
+    searchable(Array.from(element.querySelectorAll(part), (each) => each.textContent).join(" ")),
   );
   return { element, caption, references, all: [caption, references, name].join("\n") };
 });
@@ -26,7 +26,10 @@ function filter() {
   const terms = byId("search").value.split(/\s+/).map((term) => searchable(term).trimEnd());
   const scope = byId("scope").value;
   matches = cards.filter((card) => terms.every((term) => card[scope].includes(term)));
-  if (byId("worst").checked) matches.reverse();
+  // An order names a figure of the cards: highest first, or with a minus sign lowest first.
+  const order = document.querySelector("[name=order]:checked").value;
+  const figure = (card) => Number(card.element.dataset[order.replace("-", "")]);
+  matches.sort((a, b) => (order.startsWith("-") ? -1 : 1) * (figure(b) - figure(a)));
   gallery.replaceChildren();
   showMore();
 }

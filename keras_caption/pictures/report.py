@@ -8,21 +8,35 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
 from keras_caption.files import PathLike, atomic_path
-from keras_caption.metrics.table import score_rows
+from keras_caption.metrics.table import comparison_rows, invented_words, score_rows
+from keras_caption.outputs import mentions
 from keras_caption.pictures.maps import fitted, relative_maps
 
 _THUMBNAIL_SIDE = 300
 
+is_report = mentions(b"default-src 'none'; img-src data:;", b"<title>", b"#scores dd {")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A caption, its CIDEr on coco-caption's scale, and its words that no reference supports."""
+
+    caption: str
+    score: float
+    confidence: float | None = None
+    invented: Sequence[str] = ()
+
 
 @dataclass(frozen=True, eq=False)
 class ReportItem:
-    """One image. `score` is its CIDEr on coco-caption's scale.
+    """One image, with the fields of `Scored`. In a comparison, `against` is the other model's.
 
     `words` concatenate to the caption, each with its own leading space if it has one, and
     `attention` is `[words, rows, columns]`.
@@ -35,6 +49,9 @@ class ReportItem:
     score: float
     words: Sequence[str] = ()
     attention: np.ndarray | None = None
+    confidence: float | None = None
+    invented: Sequence[str] = ()
+    against: Scored | None = None
 
 
 @dataclass(frozen=True)
@@ -44,25 +61,41 @@ class _Card:
     name: str
     thumbnail: str
     size: tuple[int, int]
-    caption: str
+    own: Scored
+    against: Scored | None
     references: Sequence[str]
-    score: float
     word_maps: list[tuple[str, str]]
     grid_columns: int
 
 
 def write_report(
-    path: PathLike, *, title: str, scores: Mapping[str, float | None], items: Iterable[ReportItem]
+    path: PathLike,
+    *,
+    title: str,
+    scores: Mapping[str, Any],
+    items: Iterable[ReportItem],
+    warnings: Sequence[str] = (),
+    names: Sequence[str] = (),
 ) -> None:
-    """Writes the page. `items` is read once, and only a thumbnail of each photo is kept."""
-    cards = sorted(map(_card, items), key=lambda card: card.score, reverse=True)
-    script = _resource("report.js")
+    """Writes the page. `items` is read once, and only a thumbnail of each photo is kept.
+
+    If `scores` has `against`, the page compares the two models that `names` names.
+    """
+    cards, against, script = list(map(_card, items)), scores.get("against"), _resource("report.js")
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FunctionLoader(_resource),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    pieces = environment.from_string(_resource("report.html")).generate(
+    pieces = environment.get_template("comparison.html" if against else "report.html").generate(
         title=title,
-        scores=score_rows(scores),
+        scores=scores,
+        rows=comparison_rows(scores) if against else score_rows(scores),
+        invented_words=invented_words,
+        warnings=warnings,
+        names=names,
         cards=cards,
         style=_resource("report.css"),
         script=script,
@@ -92,9 +125,9 @@ def _card(item: ReportItem) -> _Card:
         name=item.name,
         thumbnail=_base64(jpeg.getvalue()),
         size=thumbnail.size,
-        caption=item.caption,
+        own=Scored(item.caption, item.score, item.confidence, item.invented),
+        against=item.against,
         references=item.references,
-        score=item.score,
         word_maps=word_maps,
         grid_columns=grid_columns,
     )

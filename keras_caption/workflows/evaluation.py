@@ -1,25 +1,30 @@
-"""Captioning a split and scoring the result."""
+"""Captioning a split and scoring the result, alone or against another model's."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from keras_caption.data.images import open_photo
-from keras_caption.data.manifest import Entry
+from keras_caption.data.inputs import input_files
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.files import PathLike, write_text
-from keras_caption.metrics.fluency import fluency_shares
-from keras_caption.metrics.scores import image_scores, score_captions
-from keras_caption.metrics.words import word_scores
+from keras_caption.errors import CaptionError
+from keras_caption.files import PathLike
+from keras_caption.metrics.comparison import compare
+from keras_caption.workflows.evaluation_files import (
+    check_files,
+    read_synonyms,
+    write_page,
+    write_results,
+)
+from keras_caption.workflows.trial import Trial, search_split, warnings_about
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
-    from keras_caption.models.writer import Explained
 
-_IMAGES_AT_ONCE = 128
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -27,52 +32,54 @@ def evaluate(
     data: PreparedData,
     split: str | None = None,
     *,
+    against: Captioner | None = None,
+    names: tuple[str, str] = ("This model", "the other model"),
     words: Sequence[str] = (),
+    synonyms: PathLike | Mapping[str, Iterable[str]] | None = None,
     meteor: bool = True,
     results: PathLike | None = None,
     report: PathLike | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Scores the model's own captions of a split, on coco-caption's scale.
 
     Args:
         split: By default `test`, or failing that `val`, or failing that `train`.
+        against: Another model, for the same photos. Adds `against`, which holds its `scores`,
+            the `differences` from them with their intervals, and a `verdict` in words.
+        names: What the verdict, the warnings and the report call `model` and `against`.
         words: The words of one concept; adds `precision`, `recall` and `f_score` for it.
+        synonyms: The things whose invention is counted: a file with one thing a line, or a
+            mapping from each thing to the other words for it.
         meteor: False saves starting Java.
         results: Where to write the captions, as COCO results JSON.
         report: Where to write an HTML page of the photos, captions and scores.
-        **settings: Search settings, as for `model.caption`.
+        overwrite: Allows those two to replace a file that `evaluate` did not write.
+        **settings: Search settings, as for `model.caption`. They apply to both models.
     """
     require_prepared(data)
+    if against is not None and not hasattr(against, "caption"):
+        raise CaptionError(f"against must be a model, but is {against!r}. Open it with load().")
+    synonyms_file = None if isinstance(synonyms, Mapping) else synonyms
+    check_files(results, report, chain([synonyms_file], input_files(data.folder)), overwrite)
     split = split or default_split(data)
-    search, entries = model._settings(**settings), data._entries(split)
-    references = [entry.captions for entry in entries]
-    explained = None
-    if report is not None and model.decoders[0].attends:
-        batches = data._features(split, model._encoder, _IMAGES_AT_ONCE)
-        explained = [each for batch in batches for each in model._writer.explain(batch, search)]
-        captions = [each.caption.text for each in explained]
-    else:
-        captions = write_captions(model, data, split, search)
+    options = {"words": words, "synonyms": read_synonyms(synonyms), "meteor": meteor}
+    explain = report is not None and against is None
+    trials = [Trial.run(names[0], model, data, [split], settings, explain=explain, **options)]
+    scores = trials[0].review.scores()
+    if against is not None:
+        trials.append(Trial.run(names[1], against, data, [split], settings, **options))
+        seen = len(trials[0].trained_on | trials[1].trained_on)
+        scores["against"] = compare(trials[0].review, trials[1].review, names, seen)
+    warnings = warnings_about(trials)
+    for warning in warnings:
+        logger.warning("%s", warning)
     if results is not None:
-        rows = [
-            {"image_id": entry.image_id, "caption": caption}
-            for entry, caption in zip(entries, captions, strict=True)
-        ]
-        write_text(results, json.dumps(rows, ensure_ascii=False, indent=1) + "\n")
-    scores = {
-        **score_captions(captions, references, meteor=meteor),
-        **fluency_shares(captions, references),
-    }
-    if words:
-        concept = word_scores(captions, references, words)
-        scores.update({name: concept[name] for name in ("precision", "recall", "f_score")})
+        write_results(results, trials[0])
     if report is not None:
-        from keras_caption.pictures.report import write_report
-
-        items = _report_items(data._photos(split), entries, captions, explained)
         title = f"{data._manifest.source_name}, {split} split"
-        write_report(report, title=title, scores=scores, items=items)
+        write_page(report, title, scores, warnings, trials, data._photos(split))
     return scores
 
 
@@ -88,27 +95,4 @@ def write_captions(
     limit: int | None = None,
 ) -> list[str]:
     """The best caption of each image, in the split's order."""
-    captions: list[str] = []
-    for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
-        captions += [found[0].text for found in model._writer.search(features, settings)]
-        if limit is not None and len(captions) >= limit:
-            break
-    return captions[:limit]
-
-
-def _report_items(
-    photos: Iterable[bytes],
-    entries: Sequence[Entry],
-    captions: Sequence[str],
-    explained: Sequence[Explained] | None,
-) -> Iterator[Any]:
-    from keras_caption.pictures.report import ReportItem
-
-    scores = image_scores(captions, [entry.captions for entry in entries])
-    looks = [each[1:] for each in explained] if explained else [((), None)] * len(entries)
-    for entry, photo, caption, score, (pieces, maps) in zip(
-        entries, photos, captions, scores, looks, strict=True
-    ):
-        yield ReportItem(
-            entry.name, open_photo(photo), caption, entry.captions, score, pieces, maps
-        )
+    return [caption.text for caption in search_split(model, data, split, settings, limit)]

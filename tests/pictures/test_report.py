@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_caption.pictures.report import ReportItem, write_report
+from keras_caption.pictures.report import ReportItem, Scored, is_report, write_report
 
 MARKUP = '"></title></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{7*7}}'
+SCORES = {"bleu_4": 0.245, "meteor": None}
 
 
 def item(caption, score=0.5, name="a.jpg", references=("a pet",), **attention):
@@ -36,8 +37,9 @@ def show(browser, tmp_path):
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda r: r.url == path.as_uri() or problems.append(r.url))
 
-    def open_report(items, title="Report"):
-        write_report(path, title=title, scores={"bleu_4": 0.245, "meteor": None}, items=items)
+    def open_report(items, title="Report", scores=SCORES, **options):
+        write_report(path, title=title, scores=scores, items=items, **options)
+        assert is_report(path)
         page.goto(path.as_uri())
         return page
 
@@ -108,6 +110,41 @@ def test_markup_stays_text(show):
     assert page.locator("img").first.get_attribute("alt") == MARKUP
     assert (page.locator("img").count(), page.locator("script").count()) == (2, 1)
     assert page.evaluate("window.ran") is None
+
+
+def test_confidence_inventions_and_warnings_are_shown(show):
+    items = [
+        item("a man", 0.9, confidence=0.25, invented=["man"]),
+        item("a pet", 1, confidence=0.8),
+    ]
+    page = show(items, warnings=[MARKUP], scores={"invented_words": {"man": 1}})
+    assert page.text_content(".warning") == MARKUP
+    assert "invented: man (1)" in page.inner_text("header")
+    page.check("#unsure")
+    assert captions(page) == ["a man", "a pet"]
+    assert page.locator(".score").first.text_content() == "Confidence 0.25 · CIDEr 90.0"
+    assert page.locator(".invented").all_text_contents() == ["In no reference: man"]
+
+
+def test_a_comparison_shows_both_captions_with_the_largest_change_first(show):
+    items = [
+        item("same", 2, against=Scored("same", 2)),
+        item("better", 1, against=Scored(MARKUP, 0.5)),
+        item("worse", 0, against=Scored("a zebra", 3)),
+    ]
+    change = {"difference": -0.5, "interval": [-0.7, -0.3], "clear": True}
+    against = {"scores": {"cider": 1.5}, "differences": {"cider": change}, "verdict": MARKUP}
+    page = show(items, scores={"cider": 1.0, "against": against}, names=["new", MARKUP])
+    assert captions(page) == ["worse", "a zebra", "better", MARKUP, "same", "same"]
+    cells = page.locator(".clear td").all_text_contents()
+    assert cells == ["100.0", "150.0", "-50.0", "-70.0 to -30.0", "clear"]
+    assert (
+        page.text_content("#verdict") == page.locator(".author bdi").last.text_content() == MARKUP
+    )
+    page.check("#gains")
+    assert captions(page)[::2] == ["better", "same", "worse"]
+    page.fill("#search", "zebra")
+    assert captions(page) == ["worse", "a zebra"]
 
 
 def test_photos_are_not_kept(tmp_path):

@@ -1,0 +1,99 @@
+"""One model's captions of some prepared photos, and how far their scores can be trusted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from keras_caption.captions import Caption
+from keras_caption.data.manifest import Entry
+from keras_caption.metrics.intervals import FEWEST_IMAGES_TO_JUDGE_BY, interval
+from keras_caption.metrics.review import Review
+
+if TYPE_CHECKING:
+    from keras_caption.data.prepared import PreparedData
+    from keras_caption.decoding.settings import SearchSettings
+    from keras_caption.models.captioner import Captioner
+    from keras_caption.models.writer import Explained
+
+_IMAGES_AT_ONCE = 128
+_IMAGES_FOR_A_FIRM_SCORE = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    entries: list[Entry]
+    captions: list[Caption]
+    explained: list[Explained]  # empty unless asked for of a model that attends
+    review: Review
+    trained_on: set[int]  # the positions of the photos that the model trained on
+
+    @classmethod
+    def run(
+        cls,
+        name: str,
+        model: Captioner,
+        data: PreparedData,
+        splits: Sequence[str],
+        settings: Mapping[str, Any],
+        *,
+        explain: bool = False,
+        **review_options: Any,
+    ) -> Trial:
+        search, record = model._settings(**settings), getattr(model, "training_record", None)
+        entries = [entry for split in splits for entry in data._entries(split)]
+        explained: list[Explained] = []
+        captions: list[Caption] = []
+        for split in splits:
+            if explain and model.decoders[0].attends:
+                for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
+                    explained += model._writer.explain(features, search)
+                captions = [each.caption for each in explained]
+            else:
+                captions += search_split(model, data, split, search)
+        texts, references = [each.text for each in captions], [each.captions for each in entries]
+        review = Review(texts, references, trained_on=record, **review_options)
+        photos = itertools.chain.from_iterable(map(data._photos, splits))
+        seen = record.has_photos(photos).nonzero()[0].tolist() if record else []
+        return cls(name, entries, captions, explained, review, set(seen))
+
+
+def search_split(
+    model: Captioner,
+    data: PreparedData,
+    split: str,
+    settings: SearchSettings,
+    limit: int | None = None,
+) -> list[Caption]:
+    """The best caption of each image, in the split's order."""
+    captions: list[Caption] = []
+    for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
+        captions += [found[0] for found in model._writer.search(features, settings)]
+        if limit is not None and len(captions) >= limit:
+            break
+    return captions[:limit]
+
+
+def warnings_about(trials: Sequence[Trial]) -> list[str]:
+    """Why the scores of these trials, all on the same photos, may mislead."""
+    images, warnings = len(trials[0].entries), []
+    if images < FEWEST_IMAGES_TO_JUDGE_BY:
+        warnings.append(
+            f"Too few photos to judge by: {images}, where it takes at least "
+            f"{FEWEST_IMAGES_TO_JUDGE_BY}. Read the captions instead of the scores."
+        )
+    elif images < _IMAGES_FOR_A_FIRM_SCORE:
+        low, high = interval(trials[0].review.tallies["cider"])
+        warnings.append(
+            f"{images} photos are too few for a firm score: CIDEr could be anywhere from "
+            f"{100 * low:.0f} to {100 * high:.0f}. Use {_IMAGES_FOR_A_FIRM_SCORE} or more."
+        )
+    return warnings + [
+        f"{trial.name} trained on {len(trial.trained_on)} of these {images} photos, so its scores "
+        "are too high. Score photos that it has not seen."
+        for trial in trials
+        if trial.trained_on
+    ]
