@@ -33,10 +33,7 @@ class NotAnnotations(CaptionError):
 def read_text(path: Path, encoding: str | None = None) -> str:
     """A file's text with `\\n` line ends and no byte-order mark."""
     data = _read_bytes(path)
-    used = (
-        encoding
-        or (chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"])
-    )
+    used = encoding or _guess_encoding(data)
     if not used:
         raise NotAnnotations(f"{path} does not look like text. {_NAME_THE_ENCODING}")
     try:
@@ -69,6 +66,16 @@ def _number(text: str) -> int | float:
     # pandas writes the id 42 as 42.0.
     number = float(text)
     return int(number) if number.is_integer() else number
+
+
+def _guess_encoding(data: bytes) -> str | None:
+    if tuple(map(int, chardet.__version__.split(".")[:2])) >= (7, 7):
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        return found["encoding"]
+    # Colab's chardet is slow, takes no list, and mistakes short UTF-8 for a code page.
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        return "utf-8"
+    return chardet.detect(data[: 2**20])["encoding"]
 
 
 def _read_bytes(path: Path) -> bytes:
