@@ -18,6 +18,7 @@ from keras_caption.captions import Caption
 from keras_caption.data.images import Photo, PhotoError, is_one_photo, open_photo
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
+from keras_caption.export.busy import BUSY_ANSWERS, ask_patiently
 
 _PHOTOS_AT_ONCE = 8
 _LONGEST_REASON = 1000
@@ -30,10 +31,18 @@ _SENT_AS_IT_IS = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 # The export's own refusals, and those of TensorFlow's decoders.
 _ABOUT_THE_IMAGE = re.compile(r"the image|image file|\b(?:jpeg|png|webp)\b", re.IGNORECASE)
 _ASSERTION = re.compile(r"assertion failed: \[((?:[^]]|] \[(?!\[))*)]")
+_BUSY_FAILURES_IN_A_ROW = 3
+_REMEDIES = {
+    400: "Check that `keras-caption export` wrote the model, and that max_batch_size is 8 or more",
+    404: "Check the model's name and version, and that the server has finished loading it",
+    502: "Check that the server behind this proxy is running",
+}
 
 
 class ServingClient:
     """Captions photos with an exported model that TensorFlow Serving runs.
+
+    A busy server is asked again, after waits that double.
 
     Args:
         url: Such as `http://localhost:8501/v1/models/captioner`, optionally with `/versions/N`.
@@ -50,6 +59,7 @@ class ServingClient:
             raise CaptionError(f"timeout must be a number of seconds above 0, but is {timeout}.")
         self.url = f"{parts['scheme'] or 'http://'}{parts['model']}:predict"
         self.timeout = timeout
+        self._busy_failures = 0
 
     @overload
     def caption(self, photos: Photo) -> str: ...  # type: ignore[overload-overlap]
@@ -80,9 +90,18 @@ class ServingClient:
 
     def _post(self, photos: list[Photo]) -> requests.Response:
         images = [{"b64": base64.b64encode(_encoded(photo)).decode()} for photo in photos]
-        request: dict[str, Any] = {"signature_name": "beam_search", "instances": images}
+        request = {"signature_name": "beam_search", "instances": images}
+        response = ask_patiently(lambda: self._send(request))
+        if response.status_code in BUSY_ANSWERS:
+            raise self._still_busy(response, photos)
+        self._busy_failures = 0
+        if not response.ok:
+            raise self._refusal(response, photos)
+        return response
+
+    def _send(self, request: dict[str, Any]) -> requests.Response:
         try:
-            response = requests.post(self.url, json=request, timeout=self.timeout)
+            return requests.post(self.url, json=request, timeout=self.timeout)
         except requests.Timeout:
             raise CaptionError(
                 f"{self.url} did not answer in {self.timeout:g} seconds. Raise the timeout."
@@ -92,29 +111,29 @@ class ServingClient:
                 f"Cannot reach {self.url} ({type(error).__name__}). Check that the server is "
                 "running, and that this is its REST port, usually 8501."
             ) from error
-        if not response.ok:
-            raise self._refusal(response, photos)
-        return response
+
+    def _still_busy(self, response: requests.Response, photos: list[Photo]) -> CaptionError:
+        """Costs only these photos, until it is clear that the server does not recover."""
+        busy = BUSY_ANSWERS[response.status_code]
+        message = (
+            f"{self.url} {busy.cause}. It answered {response.status_code} "
+            f"({_reason(response).rstrip('.')}), also when asked again. {busy.remedy}."
+        )
+        self._busy_failures += 1
+        if self._busy_failures >= _BUSY_FAILURES_IN_A_ROW:
+            return CaptionError(message)
+        return _photo_error(photos, f"got no caption: {message}")
 
     def _refusal(self, response: requests.Response, photos: list[Photo]) -> CaptionError:
-        try:
-            reason = " ".join(str(response.json()["error"]).split())[:_LONGEST_REASON]
-        except (ValueError, KeyError, TypeError):
-            reason = response.reason
-        if response.status_code == 413:
+        status, reason = response.status_code, _reason(response)
+        if status == 413:
             reason = "the request is too large. Send a smaller photo."
-        elif not (response.status_code == 400 and _ABOUT_THE_IMAGE.search(reason)):
-            return CaptionError(
-                f"{self.url} answered {response.status_code}: {reason.rstrip('.')}. Check the "
-                "model's name and version, and that `keras-caption export` wrote it."
-            )
+        elif not (status == 400 and _ABOUT_THE_IMAGE.search(reason)):
+            remedy = _REMEDIES.get(status, "Look in the log of the server, or of its proxy")
+            return CaptionError(f"{self.url} answered {status}: {reason.rstrip('.')}. {remedy}.")
         if asserted := _ASSERTION.search(reason):
             reason = asserted[1].replace("] [", " ")
-        names = (os.fspath(p) if isinstance(p, str | os.PathLike) else "An image" for p in photos)
-        problem = f"was refused by the server: {reason}"
-        error = PhotoError(f"{' or '.join(dict.fromkeys(names))} {problem}")
-        error.problem = problem
-        return error
+        return _photo_error(photos, f"was refused by the server: {reason}")
 
     def _beams(self, response: requests.Response, count: int) -> list[list[Caption]]:
         try:
@@ -130,6 +149,20 @@ class ServingClient:
                 "with a model from `keras-caption export`."
             )
         return beams
+
+
+def _reason(response: requests.Response) -> str:
+    try:
+        return " ".join(str(response.json()["error"]).split())[:_LONGEST_REASON]
+    except (ValueError, KeyError, TypeError):
+        return response.reason
+
+
+def _photo_error(photos: list[Photo], problem: str) -> PhotoError:
+    names = (os.fspath(p) if isinstance(p, str | os.PathLike) else "An image" for p in photos)
+    error = PhotoError(f"{' or '.join(dict.fromkeys(names))} {problem}")
+    error.problem = problem
+    return error
 
 
 def _encoded(photo: Photo) -> bytes:

@@ -14,11 +14,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        status, body = (self.server.override or self.answer)(request)
+        status, body, *headers = (self.server.override or self.answer)(request)
         encoded = body if isinstance(body, bytes) else json.dumps(body, allow_nan=False).encode()
         with suppress(ConnectionError):  # The client may have stopped waiting.
             self.send_response(status)
             self.send_header("Content-Length", str(len(encoded)))
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(encoded)
 
@@ -42,7 +44,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def stand_in(predict):
-    """A server with `url`, the `requests` so far, and `override`: a request to (status, body)."""
+    """A server with `url`, the `requests` so far, and `override`.
+
+    That is a function from a request to (status, body, *headers).
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.predict, server.requests, server.override = predict, [], None
         server.url = f"http://127.0.0.1:{server.server_port}/v1/models/captioner"
