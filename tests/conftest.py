@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 
 import pytest
 
@@ -38,3 +39,14 @@ def trained(ball_data):
         return model
 
     return train
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )

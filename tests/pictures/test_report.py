@@ -1,5 +1,4 @@
 import io
-import shutil
 import weakref
 
 import numpy as np
@@ -16,17 +15,6 @@ def item(caption, score=0.5, name="a.jpg", references=("a pet",), **attention):
     return ReportItem(
         name, Image.new("RGB", (40, 20), "grey"), caption, references, score, **attention
     )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
 
 
 @pytest.fixture

@@ -1,0 +1,96 @@
+"""LiteRT.js, the browser's runtime: fetched once from npm, and checked against its hash."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import logging
+import os
+import tarfile
+from urllib.parse import urlsplit
+
+import requests
+
+from keras_caption.errors import CaptionError
+from keras_caption.files import atomic_path, cache_folder
+
+VERSION = "2.5.3"
+
+_REGISTRY = "https://registry.npmjs.org"
+_SHA512 = {
+    "core": (
+        "PlGmbMOq9WitX7FO0jhbdJw9GthatsyuCQXjTt/wJZo0FLaw48q4tz8IwqgqCIkviYGr9OFDL1kCnN4nzWoyJQ=="
+    ),
+    "wasm-utils": (
+        "4fJiw6tBQnIs+0jH/OQ16nYOiSl8/+zZnn5h2ul8aTKHi05sVqZW580Tmk78pC2kT39A9OYBVdFawteZ/sI1kQ=="
+    ),
+}
+# A browser loads one of the two builds. The second is for those without relaxed SIMD.
+_BUILDS = [
+    f"litert_wasm_{build}.{suffix}"
+    for build in ("internal", "compat_internal")
+    for suffix in ("js", "wasm")
+]
+_NOTICE = f"""LiteRT.js {VERSION} (@litertjs/core and @litertjs/wasm-utils), by Google,
+under the Apache License 2.0: https://www.apache.org/licenses/LICENSE-2.0
+In core.js, the import of wasm-utils was changed to a relative path.
+"""
+_TIMEOUT_SECONDS = 60
+
+FILES = tuple(f"litert/{name}" for name in ("core.js", "wasm-utils.js", "NOTICE.txt", *_BUILDS))
+
+logger = logging.getLogger(__name__)
+
+
+def runtime_files() -> dict[str, bytes]:
+    """The content of each of `FILES`."""
+    core, helper = _package("core"), _package("wasm-utils")
+    # A browser knows no package names, and an import map does not reach into a worker.
+    script = core["dist/index.js"].replace(b'"@litertjs/wasm-utils"', b'"./wasm-utils.js"')
+    builds = [core[f"wasm/{name}"] for name in _BUILDS]
+    contents = (script, helper["dist/index.js"], _NOTICE.encode(), *builds)
+    return dict(zip(FILES, contents, strict=True))
+
+
+def _package(name: str) -> dict[str, bytes]:
+    with tarfile.open(fileobj=io.BytesIO(_archive(name))) as archive:
+        return {
+            member.name.removeprefix("package/"): file.read()
+            for member in archive
+            if (file := archive.extractfile(member))
+        }
+
+
+def _archive(name: str) -> bytes:
+    cached = cache_folder() / "litert-js" / f"{name}-{VERSION}.tgz"
+    if cached.is_file() and _is_pinned(name, content := cached.read_bytes()):
+        return content
+    registry = os.environ.get("NPM_CONFIG_REGISTRY", _REGISTRY).rstrip("/")
+    host = urlsplit(registry).netloc.rpartition("@")[2]
+    package = f"@litertjs/{name} {VERSION}"
+    logger.warning("Downloading %s (once) from %s to %s.", package, host, cached.parent)
+    try:
+        url = f"{registry}/@litertjs/{name}/-/{cached.name}"
+        response = requests.get(url, timeout=_TIMEOUT_SECONDS)
+        response.raise_for_status()
+    except requests.RequestException as error:
+        answer = error.response
+        reason = type(error).__name__ if answer is None else f"{answer.status_code} {answer.reason}"
+        raise CaptionError(
+            f"Could not download {package} from {host} ({reason}). Check the connection, name a "
+            "mirror in NPM_CONFIG_REGISTRY, or export once on a connected machine and copy that "
+            f"machine's folder to {cached.parent}."
+        ) from error
+    if not _is_pinned(name, response.content):
+        raise CaptionError(
+            f"What {host} sent is not {package}: it has another hash, and was discarded. Check "
+            "for a proxy or a login page, then try again."
+        )
+    with atomic_path(cached) as partial:
+        partial.write_bytes(response.content)
+    return response.content
+
+
+def _is_pinned(name: str, content: bytes) -> bool:
+    return hashlib.sha512(content).digest() == base64.b64decode(_SHA512[name])

@@ -1,0 +1,23 @@
+// From the search's outputs to a caption.
+
+/** What each token id adds to a caption, with its leading space. */
+export function wordPieces(vocabulary, metadata) {
+  const tokens = vocabulary.split(/\r?\n/).slice(0, -1);
+  const pieces = tokens.map((token) => ` ${token}`);
+  for (const id of metadata.no_space_before) pieces[id] = tokens[id].replace(/^##/, "");
+  for (const id of Object.values(metadata.special_ids)) pieces[id] = "";
+  return pieces;
+}
+
+/** The best beam. `outputs` are flat arrays, in which it comes first. */
+export function describe(outputs, pieces, metadata) {
+  const { tokens, scores, confidence, sentence_tokens: spelled } = outputs;
+  return {
+    text: join(tokens.slice(0, tokens.length / scores.length), pieces),
+    score: scores[0],
+    confidence: confidence?.[0] ?? null,
+    sentence: spelled ? join(spelled, metadata.sentence_pieces) : null,
+  };
+}
+
+const join = (ids, pieces) => Array.from(ids, (id) => pieces[id]).join("").trim();
