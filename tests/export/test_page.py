@@ -156,13 +156,10 @@ def test_any_size_is_resized_exactly_as_in_python(page):
         (32, 32),
         (5, 300),
         (4200, 33),
-        *random.integers(32, 200, (4, 2)),
+        *random.integers(2, 200, (6, 2)),
     ]:
         photo = encoded(Image.fromarray(random.integers(0, 256, (height, width, 3), "u1")), "PNG")
         np.testing.assert_array_equal(browser_pixels(page, photo, 32), load_pixels(photo, 32))
-    # Newer Pillow may take the height first for a photo narrower than the result.
-    narrow = encoded(patches((20, 100)).convert("RGB"), "PNG")
-    np.testing.assert_allclose(browser_pixels(page, narrow, 32), load_pixels(narrow, 32), atol=3)
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

@@ -5,25 +5,37 @@ const PRECISION = 22;
 const HALF = 1 << (PRECISION - 1);
 const STRIP_PIXELS = 1 << 21; // Phones refuse a canvas as large as their own photos.
 
-/** A photo squashed to RGB bytes `[size, size, 3]`: first its width, then its height. */
+/** A photo squashed to RGB bytes `[size, size, 3]`. */
 export function squarePixels(photo, size) {
-  const { width, height } = photo;
-  const across = filters(width, size);
-  const narrow = new Uint8ClampedArray(height * size * 3);
-  const stripHeight = Math.min(4096, Math.ceil(STRIP_PIXELS / width));
-  for (let top = 0; top < height; top += stripHeight) {
-    const count = Math.min(stripHeight, height - top);
-    const rgba = photo.rows(top, count);
-    for (let row = 0; row < count; row++) {
-      resample(across, rgba, row * width * 4, 4, narrow, (top + row) * size * 3, 3);
-    }
+  // Each pass rounds, so their order matters. Pillow widens only after it has shortened.
+  const widenLast = photo.width < size && photo.height > size;
+  const width = widenLast ? photo.width : size;
+  const across = filters(photo.width, width);
+  const tall = new Uint8ClampedArray(photo.height * width * 3);
+  const stripHeight = Math.min(4096, Math.ceil(STRIP_PIXELS / photo.width));
+  for (let top = 0; top < photo.height; top += stripHeight) {
+    const count = Math.min(stripHeight, photo.height - top);
+    tall.set(resizeRows(across, photo.rows(top, count), photo.width, 4), top * width * 3);
   }
-  const down = filters(height, size);
-  const square = new Uint8ClampedArray(size * size * 3);
-  for (let column = 0; column < size; column++) {
-    resample(down, narrow, column * 3, size * 3, square, column * 3, size * 3);
+  const short = resizeColumns(filters(photo.height, size), tall, width);
+  return widenLast ? resizeRows(filters(width, size), short, width, 3) : short;
+}
+
+function resizeRows(across, source, width, channels) {
+  const height = source.length / (width * channels);
+  const target = new Uint8ClampedArray(height * across.length * 3);
+  for (let row = 0; row < height; row++) {
+    resample(across, source, row * width * channels, channels, target, row * across.length * 3, 3);
   }
-  return square;
+  return target;
+}
+
+function resizeColumns(down, source, width) {
+  const target = new Uint8ClampedArray(down.length * width * 3);
+  for (let column = 0; column < width; column++) {
+    resample(down, source, column * 3, width * 3, target, column * 3, width * 3);
+  }
+  return target;
 }
 
 /** One row or column. Each array comes with the line's start and the step between its pixels. */
