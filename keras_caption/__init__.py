@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from keras_caption.training.checkpoint import Checkpoint
     from keras_caption.training.schedules import ScheduledSampling
     from keras_caption.workflows.evaluation import evaluate
+    from keras_caption.workflows.library.api import caption_library
 
 __version__ = "0.2.0"
 
@@ -38,6 +39,7 @@ _MODULES = {
     "ShowAttendAndTell": "models",
     "TransformerCaptioner": "models",
     "Vocabulary": "data.vocabulary",
+    "caption_library": "workflows.library.api",
     "evaluate": "workflows.evaluation",
     "load": "models.loading",
     "prepare": "data.prepared",
@@ -57,6 +59,7 @@ __all__ = [
     "ShowAttendAndTell",
     "TransformerCaptioner",
     "Vocabulary",
+    "caption_library",
     "evaluate",
     "load",
     "prepare",

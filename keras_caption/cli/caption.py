@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import itertools
-import logging
-from collections.abc import Callable, Iterator, Sequence
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from keras_caption.captions import Caption
 from keras_caption.cli import options
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
 from keras_caption.errors import CaptionError
+from keras_caption.workflows.library.destinations import SIDECAR_KINDS, Files
+from keras_caption.workflows.library.wording import Wording
 
 if TYPE_CHECKING:
-    from keras_caption.models import Captioner
-
-Captions = Sequence[tuple[str, float]]
-Results = Iterator[tuple[Path, Captions | CaptionError]]
+    from keras_caption.workflows.library.job import Summary
+    from keras_caption.workflows.library.pipeline import Provider
 
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
-_PHOTOS_AT_ONCE = 8
-
-logger = logging.getLogger(__name__)
+_FILES = ("out", "sidecar", "report")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--attention", metavar="DIR", help="write a picture of where the model looked")
     add("--server", metavar="URL", help="ask TensorFlow Serving: http://HOST:8501/v1/models/NAME")
     add("--timeout", type=float, metavar="SECONDS", help="how long to wait for the server")
+    add("--fast", action="store_true", default=None, help="run the model's quantised TFLite form")
+    add("--prefix", default="", metavar="TEXT", help="text to put in front of each caption")
+    add("--min-confidence", type=float, metavar="X", help="leave less confident captions empty")
     options.add_json(parser)
+    options.add_overwrite(parser)
+    add = parser.add_argument_group("files (the same command carries on)").add_argument
+    add("--out", metavar="FILE", help="a .csv, .tsv or .jsonl table; its rows are always kept")
+    add("--sidecar", choices=SIDECAR_KINDS, help="a file beside each photo that has no caption")
+    add("--report", metavar="FILE", help="an HTML page on which to review and correct captions")
+    add("--encoding", metavar="NAME", help="that of a table that was saved again, such as cp1252")
     options.add_search(parser)
     add = parser.add_argument_group("sampling (any of these replaces the search)").add_argument
     add("--sample", action="store_true", default=None, help="draw captions at random")
@@ -52,33 +58,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """A photo that cannot be read is named and costs no other its caption; the exit code is 1."""
+    from keras_caption.workflows.library.attention import AttentionFolder
+    from keras_caption.workflows.library.job import caption_photos
+    from keras_caption.workflows.library.photos import find_photos
+    from keras_caption.workflows.library.providers import KerasProvider
+
     check_whole_number("--num-captions", arguments.num_captions, 1, MAX_BEAM_WIDTH)
     _refuse_conflicts(arguments)
-    paths, problems = _find_photos(arguments.paths)
-    for problem in problems:
-        logger.error("error: %s", problem)
-    if not paths:
+    files = Files(**options.given(arguments, (*_FILES, "overwrite", "encoding")))
+    wording = Wording(arguments.prefix, arguments.min_confidence)
+    photos, missing = find_photos(arguments.paths)
+    for problem in missing.values():
+        print(f"error: {problem}", file=sys.stderr)
+    if not photos:
         return 1
-    failed = bool(problems)
-    for path, result in (_from_server if arguments.server else _from_model)(arguments, paths):
-        if isinstance(result, CaptionError):
-            logger.error("error: %s", result)
-            failed = True
-            continue
-        for text, score in result:
+    provider, pictures = _provider(arguments), None
+    if arguments.attention and isinstance(provider, KerasProvider):
+        pictures = AttentionFolder(arguments.attention, photos, provider.attention_picture)
+        photos = pictures.photos
+
+    def show(photo: Path, captions: list[Caption]) -> None:
+        if pictures:
+            pictures.add(photo)
+        for caption in captions:
             if arguments.json:
-                options.print_json({"image": str(path), "caption": text, "score": score})
-            else:
-                print(f"{path}\t{text}", flush=True)
-    return int(failed)
+                record = {"image": str(photo), "caption": caption.text, "score": caption.score}
+                options.print_json({**record, "confidence": caption.confidence})
+            elif not files.wanted:
+                print(f"{photo}\t{caption.text}", flush=True)
+
+    summary = caption_photos(
+        photos, provider, files, wording, show, pictures.outputs if pictures else ()
+    )
+    _sum_up(summary, files, wording)
+    return int(bool(missing or summary.problems))
 
 
 def _refuse_conflicts(arguments: argparse.Namespace) -> None:
     sampling = ("sample", *_SAMPLING)
-    local = ("model", "include", "attention", *options.SEARCH_OPTIONS, *sampling)
+    local = ("model", "fast", "include", "attention", *options.SEARCH_OPTIONS, *sampling)
+    several = ("num_captions",) if arguments.num_captions > 1 else ()
     for these, those, reason in (
         (("server",), local, "a server's model and search are fixed when it is exported"),
         (sampling, ("include", "attention", "beam_width"), "that belongs to the beam search"),
+        (("fast",), ("include", "attention", *sampling), "the TFLite form only searches"),
+        (several, _FILES, "that holds one caption for each photo"),
     ):
         first, second = options.given(arguments, these), options.given(arguments, those)
         if first and second:
@@ -86,68 +110,42 @@ def _refuse_conflicts(arguments: argparse.Namespace) -> None:
             raise CaptionError(f"{one} cannot go with {other}: {reason}. Leave one out.")
 
 
-def _find_photos(names: Sequence[str]) -> tuple[list[Path], list[str]]:
-    from keras_caption.data.images import find_images
+def _provider(arguments: argparse.Namespace) -> Provider:
+    from keras_caption.workflows.library.providers import KerasProvider, ServerProvider
 
-    paths, problems = [], []
-    for path in map(Path, names):
-        if not path.exists():
-            problems.append(f"{path} does not exist. Check the path.")
-        elif found := find_images(path) if path.is_dir() else [path]:
-            paths += found
-        else:
-            problems.append(f"There are no photos in {path}. Check the path.")
-    return paths, problems
+    if arguments.server:
+        from keras_caption.export.client import ServingClient
 
-
-def _from_model(arguments: argparse.Namespace, paths: list[Path]) -> Results:
-    from keras_caption.data.images import load_pixels
-
+        client = ServingClient(arguments.server, **options.given(arguments, ("timeout",)))
+        return ServerProvider(client, arguments.num_captions)
     settings, sampling = options.search_settings(arguments), options.given(arguments, _SAMPLING)
+    if arguments.fast:
+        from keras_caption.workflows.library.fast import FastProvider
+
+        return FastProvider(arguments.model, settings, arguments.num_captions)
     SamplingSettings(**{name: value for name, value in sampling.items() if name != "seed"})
-    model = options.load_model(arguments)
-    caption: Callable[..., Any] = model.search
-    if sampling or arguments.sample:
-        caption = model.sample
-        settings.update(sampling)
-    elif arguments.include:
-        settings["include"] = arguments.include
-    if arguments.attention:
-        model._require_attention()
-        settings.setdefault("beam_width", max(arguments.num_captions, model._settings().beam_width))
-    picture_names: set[str] = set()
-    remaining = iter(paths)
-    while batch := list(itertools.islice(remaining, _PHOTOS_AT_ONCE)):
-        readable, pixels = [], []
-        for path in batch:
-            try:
-                pixels.append(load_pixels(path, model._encoder.image_size))
-                readable.append(path)
-            except CaptionError as error:
-                yield path, error
-        captions = caption(pixels, num_captions=arguments.num_captions, **settings)
-        yield from zip(readable, captions, strict=True)
-        for path in readable if arguments.attention else ():
-            _save_picture(model, path, Path(arguments.attention), settings, picture_names)
+    settings |= sampling | options.given(arguments, ("include",))
+    sample = bool(sampling or arguments.sample)
+    return KerasProvider(arguments.model, settings, arguments.num_captions, sample)
 
 
-def _save_picture(
-    model: Captioner, path: Path, folder: Path, settings: dict[str, Any], taken: set[str]
-) -> None:
-    """The suffix keeps a picture from replacing its photo; the number, from replacing another."""
-    names = (f"{path.stem}{f'-{n}' if n > 1 else ''}.attention.png" for n in itertools.count(1))
-    name = next(name for name in names if name.casefold() not in taken)
-    taken.add(name.casefold())
-    model.attention_picture(path, **settings).save(folder / name)
-
-
-def _from_server(arguments: argparse.Namespace, paths: list[Path]) -> Results:
-    from keras_caption.data.images import PhotoError
-    from keras_caption.export.client import ServingClient
-
-    client = ServingClient(arguments.server, **options.given(arguments, ("timeout",)))
-    for path in paths:  # One at a time, as a bad photo fails its whole request.
-        try:
-            yield path, client.search([path], num_captions=arguments.num_captions)[0]
-        except PhotoError as error:
-            yield path, error
+def _sum_up(summary: Summary, files: Files, wording: Wording) -> None:
+    lines = []
+    if files.wanted:
+        lines.append(
+            f"Photos: {summary.captioned} captioned, {summary.kept} had a caption already, "
+            f"{len(summary.problems)} with an error."
+        )
+    if files.sidecar:
+        remedy = " (--overwrite replaces them)" if summary.sidecars_kept else ""
+        lines.append(
+            f"Sidecars: {summary.sidecars_written} written, "
+            f"{summary.sidecars_kept} captions left as they were{remedy}."
+        )
+    if wording.min_confidence is not None:
+        lines.append(
+            f"Left empty, with a confidence below {wording.min_confidence:g}: "
+            f"{summary.unsure} of {summary.captioned} photos."
+        )
+    for line in lines:
+        print(line, file=sys.stderr)

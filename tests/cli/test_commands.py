@@ -58,7 +58,8 @@ def test_caption_gives_several_ranked_captions_and_pictures(cli, model, balls, t
     photo = next(iter(balls))
     options = ("--model", model, "--num-captions", 4, "--json", "--attention", tmp_path)
     rows = list(map(json.loads, cli("caption", photo, photo, *options).out.splitlines()))[:4]
-    assert rows[0] == {"image": str(photo), "caption": balls[photo], "score": rows[0]["score"]}
+    assert list(rows[0]) == ["image", "caption", "score", "confidence"]
+    assert (rows[0]["image"], rows[0]["caption"]) == (str(photo), balls[photo])
     assert len({row["caption"] for row in rows}) == 4
     assert rows == sorted(rows, key=lambda row: -row["score"])
     assert len(list(tmp_path.glob("*.png"))) == 2

@@ -1,0 +1,4 @@
+"""Captioning a photo library into a table, sidecars and a page for review.
+
+Only the provider that runs a Keras model loads TensorFlow.
+"""

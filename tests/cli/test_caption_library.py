@@ -1,0 +1,115 @@
+"""The `caption` command's files and `--fast`, with a real model."""
+
+import json
+import sys
+
+import pytest
+from PIL import Image
+
+import keras_caption as kc
+from keras_caption.files import cache_folder
+from tests import support
+from tests.workflows.library.stand_in import csv_rows
+
+
+@pytest.fixture(scope="module")
+def model(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "balls.keras"
+    trained("soft").save(path, include_optimizer=False)
+    return path
+
+
+@pytest.fixture
+def library(tmp_path):
+    photos = support.write_balls(tmp_path / "photos")
+    for photo in photos:
+        photo.with_suffix(".txt").unlink()
+    return dict(sorted(photos.items()))
+
+
+def test_all_the_files_at_once(cli, model, library, tmp_path):
+    table, page = tmp_path / "t.csv", tmp_path / "r.html"
+    options = ("--out", table, "--report", page, "--sidecar", "txt", "--prefix", "AI:")
+    printed = cli("caption", tmp_path / "photos", "--model", model, *options)
+    assert printed.out == ""
+    assert "8 captioned, 0 had" in printed.err
+    expected = [[f"photos/{photo.name}", f"AI: {text}"] for photo, text in library.items()]
+    assert [row[:2] for row in csv_rows(table)[1:]] == expected
+    assert [photo.with_suffix(".txt").read_text()[:-1] for photo in library] == [
+        caption for _, caption in expected
+    ]
+    again = cli("caption", tmp_path / "photos", "--model", model, *options)
+    assert "0 captioned, 8 had" in again.err
+
+
+def test_python_takes_a_model_and_names_what_failed(trained, library, tmp_path):
+    (tmp_path / "photos" / "bad.jpg").write_text("not a photo")
+    captions, problems = kc.caption_library([tmp_path / "photos", "absent"], trained("soft"))
+    assert {photo: caption.text for photo, caption in captions.items()} == library
+    assert [path.name for path in problems] == ["absent", "bad.jpg"]
+
+
+def test_fast_is_made_once_and_then_needs_no_tensorflow(cli, model, library, tmp_path):
+    first = cli("caption", tmp_path / "photos", "--model", model, "--fast")
+    assert first.out.splitlines() == [f"{photo}\t{text}" for photo, text in library.items()]
+    assert "only once" in first.err
+    (tmp_path / "renamed.keras").write_bytes(model.read_bytes())
+    large = support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"], size=(1200, 1000))
+    large.save(tmp_path / "large.jpg")
+    code = """
+import sys
+from keras_caption.cli.main import main
+main(["caption", "--fast", "--json", *sys.argv[1:]])
+assert not {"tensorflow", "keras"} & sys.modules.keys()
+"""
+    arguments = (tmp_path / "large.jpg", "--model", tmp_path / "renamed.keras")
+    again = support.run([sys.executable, "-c", code, *arguments])
+    assert (again.returncode, again.stderr) == (0, "")
+    assert json.loads(again.stdout)["caption"] == "a red ball on coal"
+
+
+def test_other_settings_other_weights_or_damage_make_it_anew(cli, model, library, monkeypatch):
+    photo = next(iter(library))
+    cli("caption", photo, "--model", model, "--fast")
+
+    def refuse(*arguments, **options):
+        raise kc.CaptionError("converting again")
+
+    monkeypatch.setattr(kc.Captioner, "export", refuse)
+    changed = kc.load(model)
+    changed.set_search_defaults(max_length=3)
+    changed.save(other := photo.with_name(model.name))
+    for arguments in ((model, "--max-length", 3), (other,)):
+        assert "again" in cli("caption", photo, "--fast", "--model", *arguments, status=1).err
+    assert kc.caption_library(photo, model, fast=True).captions[photo].text == library[photo]
+    for stored in cache_folder().glob("fast/*/bundle/*.tflite"):
+        stored.write_bytes(stored.read_bytes()[:1000])
+    assert "again" in cli("caption", photo, "--fast", "--model", model, status=1).err
+
+
+def test_attention_pictures_replace_only_their_own_kind(cli, model, library, tmp_path):
+    folder, photo = tmp_path / "one", next(iter(library))
+    folder.mkdir()
+    picture = photo.rename(folder / "a.png").with_name("a.attention.png")
+    command = ("caption", folder, "--model", model, "--attention", folder)
+    assert cli(*command).out == cli(*command).out == f"{folder / 'a.png'}\t{library[photo]}\n"
+    Image.new("RGB", (300, 300), "white").save(picture)
+    command = ("caption", folder / "a.png", *command[2:])
+    assert "--overwrite" in cli(*command, status=1).err
+    assert Image.open(picture).size == (300, 300)
+    cli(*command, "--overwrite")
+    assert Image.open(picture).size != (300, 300)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--fast --attention x", "cannot go with --attention"),
+        ("--fast --num-captions 3 --beam-width 2", "cannot exceed"),
+        ("--num-captions 2 --out t.csv", "one caption for each photo"),
+        ("--report {model} --overwrite", "is an input"),
+    ],
+)
+def test_a_mistake_is_refused(options, cause, cli, model, library):
+    options = options.format(model=model).split()
+    assert cause in cli("caption", *library, "--model", model, *options, status=1).err
