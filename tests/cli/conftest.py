@@ -3,6 +3,13 @@ import pytest
 from keras_caption.cli.main import main
 
 
+@pytest.fixture(scope="module")
+def model(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "balls.keras"
+    trained("soft").save(path, include_optimizer=False)
+    return path
+
+
 @pytest.fixture
 def cli(capsys):
     def run(*arguments, status=0):

@@ -12,13 +12,6 @@ from tests import support
 from tests.workflows.library.stand_in import csv_rows
 
 
-@pytest.fixture(scope="module")
-def model(trained, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "balls.keras"
-    trained("soft").save(path, include_optimizer=False)
-    return path
-
-
 @pytest.fixture
 def library(tmp_path):
     photos = support.write_balls(tmp_path / "photos")

@@ -7,13 +7,6 @@ import keras_caption as kc
 from tests import support
 
 
-@pytest.fixture(scope="module")
-def model(trained, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "balls.keras"
-    trained("soft").save(path, include_optimizer=False)
-    return path
-
-
 @pytest.fixture
 def folder(balls):
     return next(iter(balls)).parent

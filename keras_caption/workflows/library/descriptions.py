@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pillow_heif
-from PIL import ExifTags, Image, IptcImagePlugin
+from PIL import ExifTags, Image, ImageFile, IptcImagePlugin
 
 from keras_caption.workflows.library.xmp import NotXmp, Xmp
 
@@ -36,7 +36,7 @@ def caption_inside(photo: Path) -> str | None:
     return None
 
 
-def _descriptions(image: Image.Image) -> Iterator[str]:
+def _descriptions(image: ImageFile.ImageFile) -> Iterator[str]:
     with suppress(NotXmp):
         yield from Xmp((image.info.get("xmp") or b"").rstrip(b"\0")).captions()
     iptc = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_CAPTION)

@@ -34,8 +34,9 @@ class KerasProvider:
         num_captions: int = 1,
         sample: bool = False,
     ):
-        is_named = model is None or isinstance(model, str | os.PathLike)
-        self._source = model_path(model) if is_named else model
+        self._source: Captioner | Path = (
+            model_path(model) if model is None or isinstance(model, str | os.PathLike) else model
+        )
         self._settings = settings
         self._num_captions = num_captions
         self._sample = sample

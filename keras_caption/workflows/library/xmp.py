@@ -34,9 +34,10 @@ class Xmp:
             )
         except etree.XMLSyntaxError as error:
             raise NotXmp(error.msg) from None
-        self._rdf = next(self._root.iter(f"{_RDF}RDF"), None)
-        if self._rdf is None:
+        rdf = next(self._root.iter(f"{_RDF}RDF"), None)
+        if rdf is None:
             raise NotXmp("it has no rdf:RDF element")
+        self._rdf = rdf
 
     def captions(self) -> list[str]:
         """In every language, and in the short form of an attribute too."""
