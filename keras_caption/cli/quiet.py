@@ -15,7 +15,7 @@ _NOISY_LOGGERS = ("absl", "tensorflow", "huggingface_hub", "matplotlib")
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Shows our warnings, and hides the libraries' unless `KERAS_CAPTION_DEBUG` is set."""
+    """Shows our messages, and hides the libraries' unless `KERAS_CAPTION_DEBUG` is set."""
     with ExitStack() as stack:
         if not os.environ.get("KERAS_CAPTION_DEBUG"):
             if sys.stderr is sys.__stderr__:
@@ -28,6 +28,8 @@ def quiet_libraries() -> Iterator[None]:
         ours, handler = logging.getLogger("keras_caption"), logging.StreamHandler()
         ours.addHandler(handler)
         stack.callback(ours.removeHandler, handler)
+        stack.callback(ours.setLevel, ours.level)
+        ours.setLevel(logging.INFO)
         # absl gives the root logger a handler, which would print each message again.
         stack.callback(setattr, ours, "propagate", ours.propagate)
         ours.propagate = False

@@ -17,13 +17,10 @@ from PIL import Image
 from keras_caption.data.arrays import plain_value
 from keras_caption.data.images import PhotoError, open_photo, opened_file, plain_photo
 from keras_caption.data.manifest import Skipped
-from keras_caption.data.readers.annotations import (
-    MAX_CAPTION_CHARACTERS,
-    clean_caption,
-    clean_name,
-    split_named,
-)
+from keras_caption.data.readers.annotations import MAX_CAPTION_CHARACTERS, clean_caption
 from keras_caption.data.readers.example import Example, Options
+from keras_caption.data.readers.names import split_named
+from keras_caption.data.readers.photos import clean_name
 from keras_caption.data.shards import MAX_PHOTO_BYTES
 from keras_caption.errors import CaptionError
 

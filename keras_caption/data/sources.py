@@ -83,11 +83,12 @@ def first_few(skipped: Sequence[Skipped]) -> str:
 
 
 def _read_files(path: Path, options: Options) -> Contents:
+    files = [path]
     try:
-        examples, skipped = read_source(path, options)
+        examples, skipped = read_source(path, options, files)
     except OSError as error:
         raise CaptionError(
             f"Cannot read {error.filename or path}: {error.strerror}. Check the path."
         ) from None
     key = digest([str(place.resolve()) for place in (path, options.images) if place])
-    return Contents(path, key, examples, skipped, [path, *(e.path for e in examples)])
+    return Contents(path, key, examples, skipped, [*files, *(e.path for e in examples)])

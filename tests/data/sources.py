@@ -1,6 +1,7 @@
 """Small sources on disk for the tests of readers and `prepare`."""
 
 import io
+import json
 import zlib
 from pathlib import Path
 
@@ -8,8 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from keras_caption.data.readers.annotations import Annotations
 from keras_caption.data.readers.example import Options
-from keras_caption.data.readers.forms import read_annotations
+from keras_caption.data.readers.formats.files import read_tables
+from keras_caption.data.readers.photos import Photos
+from keras_caption.data.readers.source import read_source
 
 SHARED = Path(__file__).parents[2] / "../shared/data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data sets are absent")
@@ -39,9 +43,18 @@ def table_source(folder, count):
 
 
 def read(folder, content, name="captions.csv", **options):
+    """The first table of a file, whose photos need not exist."""
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_annotations(path, Options(**options))
+    table = read_tables(path, Options(**options))[0]
+    return Annotations(table, Photos(path, None).near(path), Options(**options))
+
+
+def read_folder(folder, photos, files, source=".", **options):
+    """Writes the photos and the files, as JSON unless they are text, and reads them."""
+    texts = {n: each if isinstance(each, str) else json.dumps(each) for n, each in files.items()}
+    write_files(folder, *photos, texts=texts)
+    return read_source(folder / source, Options(**options))
 
 
 def captions_of(found):

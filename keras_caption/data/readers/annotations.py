@@ -1,100 +1,119 @@
-"""The captions of one annotation file, whatever its form."""
+"""A table's records as photos with their captions."""
 
 from __future__ import annotations
 
-import posixpath
 import re
-import unicodedata
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from keras_caption.data.manifest import Skipped
-from keras_caption.errors import CaptionError
+from keras_caption.data.readers import values
+from keras_caption.data.readers.example import Options
+from keras_caption.data.readers.fields.caption import choose_captions
+from keras_caption.data.readers.fields.evidence import label, sample_fields
+from keras_caption.data.readers.fields.photo import choose_photo
+from keras_caption.data.readers.fields.split import choose_split
+from keras_caption.data.readers.photos import PhotoFinder
+from keras_caption.data.readers.records import Record, Table, skipped_at
 
 MAX_CAPTION_CHARACTERS = 2000
 
-_SPLIT_ALIASES = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_FILLER = r"(?:captions?|annotations?|metadata|labels|images|data|set|split|[\W\d_])*"
-_SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLIT_ALIASES)}){_FILLER}")
+_MAX_PHOTOS_IN_A_RECORD = 100
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 
 @dataclass(slots=True)
 class Item:
-    """An image as the annotations name it, which may or may not exist."""
+    """A photo as a table names it. `split_origin` says who chose its split."""
 
     name: str
     split: str | None
+    split_origin: str
     image_id: int | str | None
     captions: list[str] = field(default_factory=list)
+    path: str | None = None
 
 
 class Annotations:
-    """Collects rows, merging those of one image and listing those that cannot be used."""
+    """Reads a table, merging the records of one photo and listing those that cannot be used.
 
-    def __init__(self, path: Path, forced_split: str | None = None) -> None:
-        self.path = path
-        self.skipped: list[Skipped] = []
-        self._forced_split = forced_split
+    Raises `NotAnnotations` if it has no photos or no captions.
+    """
+
+    def __init__(self, table: Table, finder: PhotoFinder, options: Options) -> None:
+        fields = sample_fields(table)
+        self.table = table
+        self.photo = choose_photo(table, fields, finder, options.image_column)
+        self._split = choose_split(fields, self.photo.field)
+        taken = [*self.photo, table.id_field, *self._split.fields]
+        self.captions = choose_captions(table, fields, taken, options.caption_column)
+        self._reader = CaptionReader(table, self.captions.fields)
+        self._forced_split = options.split
+        named = f"the field {', '.join(map(label, self._split.fields))}"
+        self._split_origin = "--split" if options.split else named
         self._items: dict[tuple[str, str | None], Item] = {}
+        self.skipped: list[Skipped] = list(table.skipped)
+        for record in table.records:
+            self._add(record)
+        self.items = list(self._items.values())
+        # Only the table's description is needed from here on, and the records are large.
+        self.table = replace(table, records=[])
 
-    @property
-    def items(self) -> list[Item]:
-        return list(self._items.values())
-
-    def add(
-        self,
-        place: str,
-        name: str,
-        captions: list[str],
-        split: str = "",
-        image_id: int | str | None = None,
-    ) -> None:
-        """Adds one row. `place` says where it is in the file, as in "line 7"."""
-        name = clean_name(name)
-        if not name:
-            return self.skip(place, "The row names no image.")
-        captions = [clean for caption in captions if (clean := clean_caption(caption))]
-        if not captions:
-            return self.skip(place, "The image has no caption here.", name)
-        for caption in captions:
-            if len(caption) > MAX_CAPTION_CHARACTERS:
-                limit = f"the limit is {MAX_CAPTION_CHARACTERS}. Shorten it."
-                self.skip(place, f"A caption has {len(caption)} characters; {limit}", name)
+    def locate(self, finder: PhotoFinder) -> None:
+        """Gives each item its file, once the splits that tell namesakes apart are known."""
+        found = finder.find([(item.name, item.split) for item in self.items])
+        for item, path in zip(self.items, found, strict=True):
+            if isinstance(path, Skipped):
+                self.skipped.append(path)
             else:
-                key = (name, self._split(place, split))
-                self._items.setdefault(key, Item(*key, image_id)).captions.append(caption)
+                item.path = path
 
-    def skip(self, place: str, reason: str, name: str = "") -> None:
-        where = f"{self.path.name}, {place}"
-        self.skipped.append(Skipped(f"{name} ({where})" if name else where, reason))
+    def _add(self, record: Record) -> None:
+        names = self.photo.names(record)
+        captions, problems = self._reader.read(record)
+        if not names:
+            captions, problems = [], ["The row names no image."]
+        elif len(names) > _MAX_PHOTOS_IN_A_RECORD:
+            captions, problems = [], [f"The row names {len(names)} images. Give each its own."]
+        for problem in problems:
+            self.skipped.append(skipped_at(self.table.path, record.place, problem, *names[:1]))
+        if not captions:
+            return
+        split = self._forced_split or self._split.of(record, self.table)
+        ids = record.cells.get(self.table.id_field or "cocoid") or (None,)
+        for name in names:
+            if not (item := self._items.get((name, split))):
+                item = self._items[name, split] = Item(name, split, self._split_origin, ids[0])
+            # Some sets repeat a photo's whole list of captions in each of its rows.
+            if len(captions) == 1 or item.captions != captions:
+                item.captions += captions
 
-    def _split(self, place: str, word: str) -> str | None:
-        if self._forced_split or not word.strip():
-            return self._forced_split
-        if split := split_named(word):
-            return split
-        raise CaptionError(
-            f"{self.path}, {place}: the split {word!r} is not train, val or test. Correct it, or "
-            "put every image in one split with --split."
-        )
 
+class CaptionReader:
+    """Takes the usable captions out of a table's records."""
 
-def split_named(name: str) -> str | None:
-    """The split that a name such as `dev`, `val2017` or `captions_train` stands for."""
-    match = _SPLIT_NAME.fullmatch(name.lower())
-    return _SPLIT_ALIASES[match[1]] if match else None
+    def __init__(self, table: Table, fields: Sequence[str]) -> None:
+        self._fields = frozenset(fields)
+        self._flags = frozenset(filter(values.rejecting_values, table.fields))
 
-
-def clean_name(name: str) -> str:
-    name = unicodedata.normalize("NFC", name.strip().lstrip("\ufeff").replace("\\", "/"))
-    return posixpath.normpath(name) if name and "\0" not in name else ""
+    def read(self, record: Record) -> tuple[list[str], list[str]]:
+        """The captions, and why any were left out."""
+        captions, problems = [], []
+        for name, cell in record.cells.items():
+            if name in self._flags and cell and values.rejects(name, cell[0]):
+                return [], [values.REJECTED]
+            for value in cell if name in self._fields else ():
+                caption = values.unguarded(clean_caption(str(value)))
+                if len(caption) > MAX_CAPTION_CHARACTERS:
+                    limit = f"the limit is {MAX_CAPTION_CHARACTERS}. Shorten it."
+                    problems.append(f"A caption has {len(caption)} characters; {limit}")
+                elif not values.is_missing(caption):
+                    captions.append(caption)
+                elif caption:
+                    problems.append(f"{caption} stands for a missing value, and is no caption.")
+        return captions, problems if captions or problems else ["The image has no caption here."]
 
 
 def clean_caption(caption: str) -> str:
     """A caption on one line, with single spaces and no control characters."""
-    return " ".join(_UNPRINTABLE.sub("", caption).split())
+    return " ".join((caption if caption.isprintable() else _UNPRINTABLE.sub("", caption)).split())

@@ -1,121 +1,197 @@
-"""Finding the annotations in a folder."""
+"""Finding the tables of a source that hold its captions, and those that list its splits."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
-import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from keras_caption.data.images import is_image_name, visible_files
-from keras_caption.data.manifest import MANIFEST_FILE, Skipped, is_prepared, is_shard_name
+from keras_caption.data.manifest import Skipped
 from keras_caption.data.readers.annotations import Annotations
 from keras_caption.data.readers.example import Options
-from keras_caption.data.readers.forms import SPREADSHEET_SUFFIXES, read_annotations
-from keras_caption.data.readers.split_lists import read_split_list
-from keras_caption.data.readers.text import NotAnnotations, read_text
+from keras_caption.data.readers.formats.files import read_tables
+from keras_caption.data.readers.formats.loose_files import parallel_table, sidecar_table
+from keras_caption.data.readers.listing import Listing, files_beside, holds_lines
+from keras_caption.data.readers.names import KEY, split_within
+from keras_caption.data.readers.photos import Photos
+from keras_caption.data.readers.precedence import Standing, is_results_file, preferred, standing
+from keras_caption.data.readers.records import NotAnnotations, Table
+from keras_caption.data.readers.splits import SplitLists, name_splits
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
 
-_ANNOTATION_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
-# What else the official Flickr8k and COCO downloads hold, some of it very large.
-_NOT_CAPTIONS = re.compile(
-    r"readme|licen[cs]e|.*\.lemma\.|expertannotations|crowdflowerannotations"
-    r"|(instances|person_keypoints|stuff|panoptic|image_info)_",
-    re.IGNORECASE,
-)
 _PROBLEMS_SHOWN = 3
 
 
-def read_folder(folder: Path, options: Options) -> list[Annotations]:
-    """The folder's annotation files or, if it has none, the `.txt` files beside its images."""
-    images, others = [], []
-    for path in visible_files(folder):
-        if is_image_name(path.name):
-            images.append(str(path))
-        elif _may_hold_captions(path):
-            others.append(path)
-    companions, others = _companions(images, others)
-    found, unread = [], {}
-    for path in others:
-        if _NOT_CAPTIONS.match(path.name) or read_split_list(path, options.encoding):
-            continue
-        try:
-            found.append(read_annotations(path, options))
-        except NotAnnotations as error:
-            unread[path] = str(error)
-    if found:
-        for problem in list(unread.values())[:_PROBLEMS_SHOWN]:
-            logger.warning("Not read: %s", problem)
-        if companions:
-            logger.warning("Reading %s, not the .txt files beside the images.", found[0].path)
-        return found
-    orphans = [path for path in unread if path.suffix.lower() == ".txt"]
-    if companions:
-        return [_read_companions(folder, images, companions, orphans, options)]
-    if options.images and orphans:
-        return [_read_text_folder(folder, orphans, options)]
-    raise CaptionError(
-        f"Found no captions in {folder}. It needs a table with an image and a caption column, a "
-        "token file, COCO or Karpathy JSON, metadata.jsonl, or a .txt file beside each image."
-        + "".join(f"\n  {problem}" for problem in list(unread.values())[:_PROBLEMS_SHOWN])
-    )
+class Search:
+    """One search through a source, which is a folder or a file."""
 
+    def __init__(self, source: Path, photos: Photos, options: Options) -> None:
+        self._source, self._photos, self._options = source, photos, options
+        self.files_used: list[Path] = []
+        self._found: list[Annotations] = []
+        self._spare: list[Table] = []
+        self._problems: dict[tuple[Path, str], str] = {}
 
-def _may_hold_captions(path: Path) -> bool:
-    if is_shard_name(path.name) or (path.name == MANIFEST_FILE and is_prepared(path.parent)):
-        return False
-    is_lock_file = path.name.startswith("~$")
-    return path.suffix.lower() in _ANNOTATION_SUFFIXES + SPREADSHEET_SUFFIXES and not is_lock_file
-
-
-def _companions(images: list[str], files: list[Path]) -> tuple[dict[str, Path], list[Path]]:
-    """Each image's own text file, and the files that belong to no image."""
-    owners: dict[str, list[str]] = {}
-    for image in images if files else ():
-        for key in (image, image.rpartition(".")[0]):
-            owners.setdefault(key.casefold(), []).append(image)
-    companions, others = {}, []
-    for path in files:
-        owned_by = owners.get(str(path.with_suffix("")).casefold(), [])
-        if owned_by and path.suffix.lower() == ".txt":
-            companions.update(dict.fromkeys(owned_by, path))
-        elif not (owned_by and path.suffix.lower() == ".json"):
-            others.append(path)
-    return companions, others
-
-
-def _read_companions(
-    folder: Path,
-    images: list[str],
-    companions: dict[str, Path],
-    orphans: list[Path],
-    options: Options,
-) -> Annotations:
-    annotations = Annotations(folder, options.split)
-    for image in images:
-        name = Path(image).relative_to(folder).as_posix()
-        if image in companions:
-            _add_text_file(annotations, name, companions[image], options)
+    def run(self) -> list[Annotations]:
+        """The tables to read, with their photos located and with the splits that files name."""
+        listing = Listing(self._source) if self._source.is_dir() else None
+        if listing:
+            self._search_folder(listing)
         else:
-            annotations.skipped.append(Skipped(name, "The image has no .txt file beside it."))
-    for path in orphans:
-        name = path.relative_to(folder).as_posix()
-        annotations.skipped.append(Skipped(name, "The image file of this name is missing."))
-    return annotations
+            self._search_file()
+        chosen = preferred(self._found)
+        for table in [*(each.table for each in chosen), *self._apply_split_lists(chosen)]:
+            self.files_used += table.parts or [table.path]
+        if listing and (sidecars := next((e for e in chosen if e.table.path.is_dir()), None)):
+            sidecars.skipped += self._without_partner(listing, chosen)
+        for problem in list(self._problems.values())[:_PROBLEMS_SHOWN]:
+            logger.warning("Not read: %s", problem)
+        return chosen
 
+    def _search_file(self) -> None:
+        self._read_file(self._source)
+        if all(item.split for each in self._found for item in each.items) and self._found:
+            return
+        beside = files_beside(self._source)
+        own = list(self._spare)
+        for path in beside:
+            is_list = path.suffix.lower() == ".txt" and split_within(path.name)
+            if is_list or "split" in path.stem.lower():
+                self._spare += self._tables_without_captions(path)
+        if not self._found and holds_lines(self._source):
+            self._read_parallel(self._spare, [self._source])
+        if not self._found:
+            self._read_parallel(own, list(filter(holds_lines, beside)))
+        if not self._found:
+            raise NotAnnotations("\n".join(list(self._problems.values())[:_PROBLEMS_SHOWN]))
 
-def _read_text_folder(folder: Path, files: list[Path], options: Options) -> Annotations:
-    """One `.txt` an image, kept apart from the folder given by --images."""
-    annotations = Annotations(folder, options.split)
-    for path in files:
-        name = path.relative_to(folder).with_suffix("").as_posix()
-        _add_text_file(annotations, name, path, options)
-    return annotations
+    def _search_folder(self, listing: Listing) -> None:
+        for path in listing.tables:
+            self._read_file(path)
+        in_tables = sum(len(e.items) for e in self._found if standing(e) == Standing.TABLE)
+        if len(listing.text_sidecars) > 2 * in_tables:
+            self._read_sidecars(listing.text_sidecars)
+        elif listing.text_sidecars:
+            logger.warning(
+                "Reading %s, not the text files beside the images.", self._found[0].table
+            )
+        if not self._found:
+            self._read_parallel(self._spare, listing.texts)
+        if not self._found:
+            self._read_sidecars(self._named_after_photos(listing.texts))
+        if not self._found:
+            self._read_sidecars(listing.json_sidecars)
+        if not self._found:
+            raise CaptionError(
+                f"Found no captions in {self._source}. It needs a table, a workbook or JSON that "
+                "names photos and has their captions, or a .txt file beside each photo."
+                + "".join(f"\n  {each}" for each in list(self._problems.values())[:_PROBLEMS_SHOWN])
+            )
 
+    def _read_file(self, path: Path) -> None:
+        try:
+            tables = read_tables(path, self._options)
+        except NotAnnotations as error:
+            self._problems[path, ""] = str(error)
+            return
+        for table in tables:
+            if path != self._source and is_results_file(table):
+                advice = "To use them all the same, give that file instead of the folder."
+                self._problems[path, ""] = f"{path} holds a model's captions. {advice}"
+            elif (
+                not self._read(table, self._options)
+                or standing(self._found[-1]) == Standing.DOUBTFUL
+            ):
+                self._spare.append(table)
 
-def _add_text_file(into: Annotations, name: str, path: Path, options: Options) -> None:
-    try:
-        into.add(path.name, name, read_text(path, options.encoding).split("\n"))
-    except NotAnnotations:
-        into.skipped.append(Skipped(name, f"{path.name} is not text. Save it as UTF-8."))
+    def _read(self, table: Table, options: Options) -> bool:
+        finder = self._photos.near(table.path)
+        try:
+            annotations = Annotations(table, finder, options)
+        except NotAnnotations as error:
+            self._problems[table.path, table.name] = str(error)
+            return False
+        name_splits(annotations, self._source)
+        annotations.locate(finder)
+        self._found.append(annotations)
+        return True
+
+    def _read_loose(self, table: Table) -> None:
+        if self._read(table, replace(self._options, image_column=None)):
+            for path in table.parts:
+                self._problems.pop((path, ""), None)
+
+    def _read_sidecars(self, files: Mapping[str, Sequence[Path]]) -> None:
+        if files:
+            self._read_loose(sidecar_table(self._source, files, self._options))
+
+    def _read_parallel(self, tables: Sequence[Table], texts: Sequence[Path]) -> None:
+        """Pairs each list of photos with the files of lines beside it, or of its split."""
+        for names in (table for table in tables if table.fields == [KEY] and not table.name):
+            some = [(record.text(KEY), None) for record in names.records[:1000]]
+            if not any(isinstance(path, str) for path in self._photos.near(names.path).find(some)):
+                continue
+            split = split_within(names.path.name)
+            partners = [
+                path
+                for path in texts
+                if path != names.path
+                and split_within(path.name) == split
+                and (split or path.parent == names.path.parent)
+            ]
+            if table := parallel_table(names.path, partners, self._options):
+                self._read_loose(table)
+
+    def _named_after_photos(self, texts: Sequence[Path]) -> dict[str, list[Path]]:
+        """A text file for each photo, kept in a folder of their own."""
+        lists = {table.path for table in self._spare if split_within(table.path.name)}
+        files = {
+            path.relative_to(self._source).with_suffix("").as_posix(): [path]
+            for path in texts
+            if path not in lists
+        }
+        found = self._photos.near(self._source).find([(name, None) for name in files])
+        return files if any(isinstance(path, str) for path in found) else {}
+
+    def _tables_without_captions(self, path: Path) -> list[Table]:
+        options, tables = Options(encoding=self._options.encoding), []
+        with contextlib.suppress(CaptionError):
+            for table in read_tables(path, options):
+                try:
+                    Annotations(table, self._photos.near(path), options)
+                except NotAnnotations:
+                    tables.append(table)
+        return tables
+
+    def _apply_split_lists(self, chosen: Sequence[Annotations]) -> list[Table]:
+        lists, used = SplitLists(self._source), []
+        read = {(each.table.path, each.table.name) for each in chosen}
+        for table in self._spare:
+            key = table.path, table.name
+            if key not in read and lists.add(table, self._photos.near(table.path)):
+                self._problems.pop(key, None)
+                used.append(table)
+        for each in chosen:
+            lists.apply(each)
+        return used
+
+    def _without_partner(self, listing: Listing, chosen: Sequence[Annotations]) -> list[Skipped]:
+        """The photos that have no file of captions, and the text files that have no photo."""
+        if not listing.text_sidecars:
+            return []
+        captioned = {item.path for each in chosen for item in each.items}
+        root = self._source.resolve()
+        skipped = [
+            Skipped(name, "The image has no .txt file beside it.")
+            for name in listing.photos
+            if name not in listing.text_sidecars and f"{root}/{name}" not in captioned
+        ]
+        for path in listing.texts:
+            if self._problems.pop((path, ""), None):
+                name = path.relative_to(self._source).as_posix()
+                skipped.append(Skipped(name, "The image file of this name is missing."))
+        return skipped

@@ -1,16 +1,15 @@
-"""Annotation files as text and as JSON."""
+"""Annotation files as text."""
 
 from __future__ import annotations
 
 import codecs
-import json
 import logging
 import re
 from pathlib import Path
-from typing import Any
 
 import chardet
 
+from keras_caption.data.readers.records import NotAnnotations
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
@@ -24,10 +23,6 @@ _ENCODINGS = (
     *("cp932", "cp949", "gb18030", "big5"),
 )
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
-
-
-class NotAnnotations(CaptionError):
-    """A file in none of the known forms, which a search through a folder passes over."""
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -48,30 +43,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    try:
-        return json.loads(text, parse_float=_number)
-    except json.JSONDecodeError as error:
-        raise CaptionError(
-            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: this is not "
-            f"valid JSON ({error.msg}). Correct it, or copy the file again if it was cut off."
-        ) from None
-    except (RecursionError, ValueError):
-        raise CaptionError(
-            f"{path} has JSON that is too deep or too long to be captions."
-        ) from None
-
-
-def _number(text: str) -> int | float:
-    # pandas writes the id 42 as 42.0.
-    number = float(text)
-    return int(number) if number.is_integer() else number
-
-
 def _guess_encoding(data: bytes) -> str | None:
     if tuple(map(int, chardet.__version__.split(".")[:2])) >= (7, 7):
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
-        return found["encoding"]
+        found = chardet.detect_all(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        # A lone é ties with Mac Roman's È, which is far rarer.
+        return max(found, key=lambda f: (f["confidence"], f["encoding"] != "MacRoman"))["encoding"]
     # Colab's chardet is slow, takes no list, and mistakes short UTF-8 for a code page.
     if b"\0" not in data and data.decode(errors="ignore").encode() == data:
         return "utf-8"

@@ -42,7 +42,7 @@ def test_the_official_flickr8k_download(tmp_path, caplog):
     write_files(tmp_path / "Photos", "a.jpg", "b.jpg", "c.jpg", "d.jpg")
     splits = {"Photos/a.jpg": "train", "Photos/b.jpg": "val", "Photos/c.jpg": "test"}
     for source in (".", "Flickr8k_text/Flickr8k.token.txt"):
-        assert found_in(tmp_path, source) == (splits, ["d.jpg", "e.jpg"])
+        assert found_in(tmp_path, source) == (splits, ["e.jpg", "d.jpg"])
     assert found_in(tmp_path, split="val")[1] == ["e.jpg"] and not caplog.records
 
 
@@ -68,13 +68,6 @@ def test_hugging_face_folders_keep_their_own_images(tmp_path):
     assert found_in(tmp_path) == ({"train/1.jpg": "train", "validation/1.jpg": "val"}, ["2.jpg"])
 
 
-def test_split_folders_count_only_when_they_hold_everything(tmp_path):
-    names = ["train/1.jpg", "test/2.jpg", "car/3.jpg"]
-    write_files(tmp_path, *names, texts={"a.csv": table(*names[:2]), "b.csv": table(*names)})
-    assert list(found_in(tmp_path, "a.csv")[0].values()) == ["train", "test"]
-    assert list(found_in(tmp_path, "b.csv")[0].values()) == [None] * 3
-
-
 def test_text_files_beside_images(tmp_path):
     texts = {"a.txt": "A dog\r\n\r\nA pup", "s/b.PNG.txt": "A cat", "d.txt": "Gone", "a.json": "{"}
     write_files(tmp_path, "a.jpg", "s/b.PNG", "c.jpg", texts=texts)
@@ -89,7 +82,12 @@ def test_text_files_in_a_folder_of_their_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "written", ["Café.JPG", "café.jpg", "café", "photos\\Café.JPG", "C:\\Users\\me\\Café.JPG"]
+    "written",
+    [
+        *("Café.JPG", "café.jpg", "café", "photos\\Café.JPG", "C:\\Users\\me\\Café.JPG"),
+        *("/data/upload/1/0a1b2c3d-Café.JPG", "/data/local-files/?d=photos/Caf%C3%A9.JPG"),
+        "https://example.com/Caf%C3%A9.JPG?width=640",
+    ],
 )
 def test_a_name_is_found_however_it_is_written(tmp_path, written):
     write_files(tmp_path, "photos/Cafe\u0301.JPG", texts={"a.csv": table(written)})
@@ -105,6 +103,12 @@ def test_a_namesake_never_stands_in_for_a_missing_photo(tmp_path):
     rows = table("cats/1.jpg", "dogs/1.jpg", "birds/1.jpg", "cats/2.jpg")
     write_files(tmp_path, "dogs/1.jpg", "dogs/2.jpg", "cats/3.jpg", texts={"a.csv": rows})
     assert found_in(tmp_path) == ({"dogs/1.jpg": None}, ["cats/1.jpg", "birds/1.jpg", "cats/2.jpg"])
+
+
+def test_a_missing_folder_is_not_replaced_by_another(tmp_path):
+    rows = table("2023/1.jpg", "2024/2.jpg")
+    write_files(tmp_path, "2024/1.jpg", "2024/2.jpg", texts={"a.csv": rows})
+    assert found_in(tmp_path) == ({"2024/2.jpg": None}, ["2023/1.jpg"])
 
 
 def test_an_ambiguous_name_is_listed_unless_the_files_are_equal(tmp_path):
@@ -123,6 +127,58 @@ def test_two_files_about_one_photo_ask_for_a_choice(tmp_path):
     write_files(tmp_path, "a.jpg", texts={"new.csv": table("a.jpg"), "old.csv": table("a.jpg")})
     with pytest.raises(CaptionError, match="new.csv and .*old.csv.*instead of the folder"):
         found_in(tmp_path)
+
+
+RESULTS = json.dumps([{"image_id": "a.jpg", "caption": "a model wrote this"}])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("results.json", RESULTS),
+        ("run7.json", RESULTS),
+        ("out.csv", "image,caption,confidence\na.jpg,a model wrote this,0.5\n"),
+        ("labels.csv", "image,label\na.jpg,dog\n"),
+        ("review.csv", "image,notes\na.jpg,take this one again\n"),
+        ("licenses.txt", "a.jpg is in the public domain\n"),
+    ],
+)
+@pytest.mark.parametrize("own", [{"a.txt": "A dog"}, {"mine.csv": table("a.jpg")}], ids=list)
+def test_other_text_about_a_photo_never_replaces_its_captions(tmp_path, caplog, own, name, content):
+    write_files(tmp_path, "a.jpg", texts=own | {name: content})
+    assert captions_of(read_source(tmp_path, Options())[0]) == {"a.jpg": ["A dog"]}
+    assert name in caplog.text
+
+
+def test_results_are_captions_only_when_they_are_asked_for(tmp_path):
+    write_files(tmp_path, "a.jpg", texts={"results.json": RESULTS})
+    with pytest.raises(CaptionError, match="results.json holds a model's captions"):
+        found_in(tmp_path)
+    assert found_in(tmp_path, "results.json") == ({"a.jpg": None}, [])
+
+
+def test_a_small_table_does_not_silence_many_text_files(tmp_path):
+    texts = {f"{name}.txt": "A cat" for name in "abcd"} | {"x.csv": table("a.jpg")}
+    write_files(tmp_path, *(f"{name}.jpg" for name in "abcd"), texts=texts)
+    with pytest.raises(CaptionError, match="--caption-column 'caption' or '.txt'"):
+        found_in(tmp_path)
+    assert len(found_in(tmp_path, caption_column=".txt")[0]) == 4
+
+
+def test_a_file_about_license_plates_is_read(tmp_path):
+    texts = {"cars.csv": table("a.jpg"), "license_plates.csv": table("b.jpg")}
+    assert len(found_in(write_files(tmp_path, "a.jpg", "b.jpg", texts=texts))[0]) == 2
+
+
+def test_what_was_understood_is_logged_and_its_files_are_given(tmp_path, caplog):
+    texts = {"a.csv": "Photo,Text\na.jpg,A dog\nb.jpg,A cat\n", "test.txt": "b.jpg\n"}
+    write_files(tmp_path, "a.jpg", "b.jpg", texts=texts | {"results.json": RESULTS})
+    used = []
+    with caplog.at_level("INFO", "keras_caption"):
+        read_source(tmp_path, Options(), used)
+    assert "a.csv: photos from 'Photo', captions from 'Text'" in caplog.text
+    assert "'A dog'" in caplog.text and "1 test from test.txt" in caplog.text
+    assert [path.name for path in used] == ["a.csv", "test.txt"]
 
 
 def test_an_unrecognised_file_is_mentioned(tmp_path, caplog):

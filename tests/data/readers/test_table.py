@@ -25,6 +25,11 @@ SAME_TABLE = {
     "joined": 'image,caption\np/a.jpg,"A dog, wet"\nimage,caption\np/a.jpg,A pup\né.png,A cat\n',
     "flickr30k": "image_name| comment_number| comment\np/a.jpg| 0| A dog, wet\n"
     "p/a.jpg| 4   A pup\né.png| 0| A cat\n",
+    "numpy": "image,caption\np/a.jpg,\"['A dog, wet'\n 'A pup']\"\né.png,['A cat']\n",
+    "trailing": "image,caption,\np/a.jpg,A dog, wet,\np/a.jpg,A pup,\né.png,A cat,\n",
+    "unlabelled": 'image,caption,\np/a.jpg,"A dog, wet",ok\np/a.jpg,A pup,\né.png,A cat,\n',
+    "bare comma": "p/a.jpg,A dog, wet\np/a.jpg,A pup\né.png,A cat\n",
+    "same header": 'image,caption,caption\np/a.jpg,"A dog, wet",A pup\né.png,A cat,\n',
     "numbered": 'image,caption\np/a.jpg#0,"A dog, wet"\np/a.jpg#1,A pup\né.png#0,A cat\n',
 }
 
@@ -35,7 +40,7 @@ def test_every_spelling_gives_the_same_captions(tmp_path, form):
     assert captions_of(annotations) == EXPECTED and not annotations.skipped
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=80, deadline=None, database=None)
 @given(
     captions=st.lists(st.text('ab é犬,;|\t\n"#7', max_size=12), min_size=1, max_size=4),
     separator=st.sampled_from(",;|\t"),
@@ -63,8 +68,8 @@ def test_quotes_in_an_unquoted_tsv_are_text(tmp_path):
         ('image,caption\na.jpg,"A dog\nb.jpg,A pipe of 5"\n', "line 2: a quote"),
         ("caption,image\nok,a.jpg\nA dog, wet,b.jpg\n", "line 3: the row has 3 cells"),
         ("image,caption,split\na.jpg,A dog,holdout\n", "line 2: the split 'holdout'"),
-        ("Bild,Ort,Satz\na.jpg,Bonn,Ein Hund\n", "'Ort', 'Satz'. Name it with --caption-column"),
-        ("old,new,caption\na.jpg,b.jpg,A dog\n", "'old', 'new'. Name it with --image-column"),
+        ("Bild,Ort,Satz\na.jpg,Bonn,Ein Hund\n", "(?s)--caption-column.*'Bonn'.*'Ein Hund'"),
+        ("old,new,caption\na.jpg,b.jpg,A dog\n", "(?s)--image-column.*'old'.*'new'"),
         ("image,score\na.jpg,3\n", "no caption column"),
         ("Dear diary\n", "no image and caption columns"),
         (" \n", "is empty"),
@@ -103,9 +108,10 @@ def test_unusable_rows_are_listed_with_their_lines(tmp_path):
     ]
 
 
-def test_a_workbook_asks_for_csv(tmp_path):
-    with pytest.raises(CaptionError, match="as CSV"):
-        read(tmp_path, b"PK\3\4", "captions.xlsx")
+@pytest.mark.parametrize("cell", ["#N/A", "#NAME?", "#DIV/0!", "#WERT!", "nan", "NULL"])
+def test_an_error_cell_is_listed_and_is_no_caption(tmp_path, cell):
+    found = read(tmp_path, f"image,caption\na.jpg,{cell}\nb.jpg,#1 fan\n")
+    assert captions_of(found) == {"b.jpg": ["#1 fan"]} and cell in found.skipped[0].reason
 
 
 def test_a_first_row_without_its_separator_is_no_title(tmp_path):

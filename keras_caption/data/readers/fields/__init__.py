@@ -1,0 +1,1 @@
+"""Deciding from the evidence what each field of a table means."""
