@@ -55,14 +55,14 @@ def export_all(arguments: argparse.Namespace, work: Path, full_size: list[Path])
     model.set_search_defaults(beam_width=BEAM_WIDTH)
     for name, options in EXPORTS.items():
         model.export(work / name, **options)
-    entries = data._entries("test")[: arguments.images]
+    entries = data.photos.entries("test")[: arguments.images]
     photos = [work / f"{number}.jpg" for number in range(len(entries))]
-    for path, contents in zip(photos, data._photos("test"), strict=False):
+    for path, contents in zip(photos, data.photos.images("test"), strict=False):
         path.write_bytes(contents)
     return {
         "photos": photos,
         "references": [entry.captions for entry in entries],
-        "test": write_captions(model, data, "test", model._settings(), arguments.images),
+        "test": write_captions(model, data, "test", model.generator.settings(), arguments.images),
         "full_size": model.caption(full_size),
     }
 
@@ -81,7 +81,7 @@ def run_saved_model(folder: Path, photos: list[Path], timed: list[Path], model: 
             return [text.decode() for text in found["caption"]]
 
         result = caption_all(caption, photos, BATCH)
-        encoder = kc.load(model)._encoder
+        encoder = kc.load(model).encoder
         pixels = {path: load_pixels(path, encoder.image_size)[None] for path in timed}
         return result | latency(lambda p: caption([p]), lambda p: encoder.encode(pixels[p]), timed)
 

@@ -22,7 +22,7 @@ from timing import interleaved, seconds
 from tutorial_baseline import TutorialModel
 
 import keras_caption as kc
-from keras_caption.data.features import parse_features, write_features
+from keras_caption.data.feature_cache import parse_features, write_features
 from keras_caption.data.rows import plan_rows
 from keras_caption.data.stream import Stream
 from keras_caption.tokens import END
@@ -48,7 +48,7 @@ SIZES = {"wide": Sizes("resnet50", 512, 512, 16), "default": Sizes("dinov2-small
 
 @contextmanager
 def random_stream(model: kc.Captioner, batch_size: int) -> Iterator[tf.data.Dataset]:
-    random, shape = np.random.default_rng(0), model._encoder.feature_shape
+    random, shape = np.random.default_rng(0), model.encoder.feature_shape
     shares = np.array(LENGTH_COUNTS) / sum(LENGTH_COUNTS)
     lengths = 1 + random.choice(len(shares), IMAGES * CAPTIONS, p=shares)
     words = np.array(model.vocabulary.words)
@@ -113,8 +113,8 @@ def searchers(
 ) -> dict[str, Callable[[], Any]]:
     bias = model.decoders[0].words.bias
     bias.assign(np.where(np.arange(bias.shape[0]) == END, -1e3, bias.numpy()))
-    settings = model._settings(beam_width=BEAM, max_length=SEARCH_LENGTH)
-    contenders = {"ours": lambda: model._writer.search(features, settings)}
+    settings = model.generator.settings(beam_width=BEAM, max_length=SEARCH_LENGTH)
+    contenders = {"ours": lambda: model.generator.search(features, settings)}
     for name, xla in (("graph", False), ("xla", True)):
         search = tutorial.searcher(BEAM, SEARCH_LENGTH, xla)
         contenders[name] = lambda search=search: [search(image[1:]) for image in features]  # type: ignore[misc]

@@ -5,21 +5,25 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from keras_caption.backend import require_tensorflow
+
 if TYPE_CHECKING:
     from keras_caption.data.prepared import prepare
     from keras_caption.data.vocabulary import Vocabulary
+    from keras_caption.encoders.encoder import Encoder
     from keras_caption.errors import CaptionError
     from keras_caption.export.client import ServingClient
+    from keras_caption.layers.decoder import Decoder
     from keras_caption.metrics.scores import score
     from keras_caption.models.bidirectional import BidirectionalLSTM
+    from keras_caption.models.caption_scores import CaptionScores
     from keras_caption.models.captioner import Captioner
+    from keras_caption.models.checkpoint import Checkpoint
     from keras_caption.models.loading import load
     from keras_caption.models.multimodal_rnn import MultimodalRNN
     from keras_caption.models.show_and_tell import ShowAndTell
     from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
     from keras_caption.models.transformer import TransformerCaptioner
-    from keras_caption.training.caption_scores import CaptionScores
-    from keras_caption.training.checkpoint import Checkpoint
     from keras_caption.training.schedules import ScheduledSampling
     from keras_caption.workflows.evaluation import evaluate
     from keras_caption.workflows.library.api import caption_library
@@ -29,9 +33,11 @@ __version__ = "0.2.0"
 _MODULES = {
     "BidirectionalLSTM": "models",
     "CaptionError": "errors",
-    "CaptionScores": "training.caption_scores",
+    "CaptionScores": "models.caption_scores",
     "Captioner": "models",
-    "Checkpoint": "training.checkpoint",
+    "Checkpoint": "models.checkpoint",
+    "Decoder": "layers.decoder",
+    "Encoder": "encoders.encoder",
     "MultimodalRNN": "models",
     "ScheduledSampling": "training.schedules",
     "ServingClient": "export.client",
@@ -45,6 +51,7 @@ _MODULES = {
     "prepare": "data.prepared",
     "score": "metrics.scores",
 }
+_WITHOUT_KERAS = ("CaptionError", "ServingClient", "caption_library", "score")
 
 __all__ = [
     "BidirectionalLSTM",
@@ -52,6 +59,8 @@ __all__ = [
     "CaptionScores",
     "Captioner",
     "Checkpoint",
+    "Decoder",
+    "Encoder",
     "MultimodalRNN",
     "ScheduledSampling",
     "ServingClient",
@@ -70,6 +79,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _WITHOUT_KERAS:
+        require_tensorflow()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

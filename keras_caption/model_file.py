@@ -7,9 +7,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from keras_caption import migrations
 from keras_caption.errors import CaptionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -23,15 +24,16 @@ def read_config(path: Path) -> dict[str, Any]:
         raise CaptionError(
             f"{path} is not a whole .keras file ({damaged}). Copy or download it again."
         )
-    if not str(stored.get("registered_name")).startswith("keras_caption>"):
+    if not {"format_version", "vocabulary"} <= set(stored.get("config", ())):
         raise CaptionError(f"{path} is a Keras model, but was not made by keras-caption.")
-    check_format_version(stored["config"])
-    return stored["config"]
+    return current_config(stored["config"])
 
 
-def check_format_version(config: dict[str, Any]) -> None:
+def current_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A model's config of any earlier version, in today's form."""
     if config["format_version"] > FORMAT_VERSION:
         raise CaptionError(
             f"The model has format version {config['format_version']}, and this release reads up "
             f"to {FORMAT_VERSION}. Upgrade keras-caption."
         )
+    return migrations.model_config(config)

@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
     arguments = parser.parse_args()
     data, out = kc.prepare(arguments.source), arguments.out
-    references = [entry.captions for entry in data._entries("test")]
+    references = [entry.captions for entry in data.photos.entries("test")]
     for name in arguments.only:
         if not (out / name / "curves.png").exists():
             keras_caption("train", data.folder, "--out", out / name, *RUNS[name].split())

@@ -25,7 +25,7 @@ from keras_caption.data.tokenizer import count_words
 from keras_caption.files import write_text
 from keras_caption.metrics.scores import score_captions
 from keras_caption.metrics.words import mentions, word_scores
-from keras_caption.training.new_words import Lesson, teach
+from keras_caption.new_words.lesson import Lesson
 from keras_caption.workflows.evaluation import write_captions
 
 CONCEPTS = {
@@ -71,14 +71,14 @@ def trained_model(data: PreparedData, path: Path, **options: Any) -> kc.Captione
 class Experiment:
     def __init__(self, data: PreparedData, folder: Path, split: str):
         self.data, self.folder, self.split = data, folder, split
-        train = data._entries("train")
+        train = data.photos.entries("train")
         self.photos = {
             concept: [entry.name for entry in train if shows(entry, words)]
             for concept, words in CONCEPTS.items()
         }
         held_out = {name for names in self.photos.values() for name in names}
-        self.without = data._where(lambda entry: entry.name not in held_out)
-        self.held_out = data._where(lambda entry: entry.name in held_out)
+        self.without = data.where(lambda entry: entry.name not in held_out)
+        self.held_out = data.where(lambda entry: entry.name in held_out)
         self._examples: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {}
 
     def model(self, name: str) -> kc.Captioner:
@@ -96,21 +96,23 @@ class Experiment:
     ) -> kc.Captioner:
         """One concept after the other, as a user would add them."""
         if not self._examples:
-            features = np.concatenate(list(self.held_out._features("train", model._encoder, 256)))
-            for entry, image in zip(self.held_out._entries("train"), features, strict=True):
+            features = np.concatenate(
+                list(self.held_out.photos.features("train", model.encoder, 256))
+            )
+            for entry, image in zip(self.held_out.photos.entries("train"), features, strict=True):
                 self._examples[entry.name] = (image, entry.captions)
         for concept, names in draw.items():
             images, captions = zip(*(self._examples[name] for name in names), strict=True)
             used = count_words([text for texts in captions for text in texts])
             words = [word for word in CONCEPTS[concept] if used[word]]
-            model = teach(model, Lesson(np.stack(images), captions), words, **method)
+            model = model.taught(Lesson(words, np.stack(images), captions, **method))
         return model
 
     def fine_tuned(self, model: kc.Captioner, draw: dict[str, list[str]]) -> kc.Captioner:
         chosen = {name for names in draw.values() for name in names}
         model = model.extended(kc.Vocabulary(ALL_WORDS))
         model.compile()
-        dataset = self.data._where(lambda entry: entry.name in chosen).dataset("train", model)
+        dataset = self.data.where(lambda entry: entry.name in chosen).dataset("train", model)
         model.fit(dataset, epochs=EPOCHS, verbose=0)
         return model
 
@@ -118,7 +120,7 @@ class Experiment:
         path = self.folder / self.split / f"{key}.json"
         if not path.exists():
             model = make()
-            captions = write_captions(model, self.data, self.split, model._settings())
+            captions = write_captions(model, self.data, self.split, model.generator.settings())
             write_text(path, json.dumps(captions))
         return json.loads(path.read_text())
 
@@ -139,7 +141,7 @@ class Experiment:
 
     def scores(self, draws: list[list[str]], meteor: bool) -> dict[str, Any]:
         """F-scores are means over the draws; the other metrics pool the draws' captions."""
-        entries = self.data._entries(self.split)
+        entries = self.data.photos.entries(self.split)
         references = [entry.captions for entry in entries]
         f_scores = np.array(
             [

@@ -20,18 +20,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a folder in COCO's layout")
     data, preset = kc.prepare(parser.parse_args().source), kc.load(LIGHT_PRESET)
-    showing = [e.name for e in data._entries("train") if mentions(" ".join(e.captions), WORD)]
+    showing = [e.name for e in data.photos.entries("train") if mentions(" ".join(e.captions), WORD)]
     lesson = set(showing[:PHOTOS])
     start = time.perf_counter()
-    model = preset.learn(data._where(lambda entry: entry.name in lesson), WORD)
+    model = preset.learn(data.where(lambda entry: entry.name in lesson), WORD)
     print(f"Learned in {time.perf_counter() - start:.0f} s, with any encoding of the photos.")
-    rest = data._where(lambda entry: entry.name not in lesson)
-    references = [entry.captions for split in data.splits for entry in rest._entries(split)]
+    rest = data.where(lambda entry: entry.name not in lesson)
+    references = [entry.captions for split in data.splits for entry in rest.photos.entries(split)]
     before, after = (
         [
             text
             for split in data.splits
-            for text in write_captions(each, rest, split, each._settings())
+            for text in write_captions(each, rest, split, each.generator.settings())
         ]
         for each in (preset, model)
     )

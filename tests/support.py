@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
+from keras_caption.data.images import load_pixels
 from keras_caption.encoders.registry import ENCODERS, EncoderSpec
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +38,7 @@ ENCODERS["tiny"] = EncoderSpec(
     channels=16,
     mean=(127.5,) * 3,
     std=(127.5,) * 3,
+    text_builder="tests.support:tiny_text_encoder",
 )
 
 
@@ -51,6 +53,34 @@ def tiny_network(spec, pretrained):
         kernel = random.normal(size=(1, 1, 3, 16)) + random.normal(size=(8, 8, 3, 16))
         convolution.set_weights([kernel / 100, random.normal(size=16) / 2])
     return keras.Model(pixels, grid)
+
+
+def tiny_text_encoder():
+    """Its tower draws the ball that a text names, and so knows the photo without being given it."""
+    from keras_caption.encoders.text import Bridge, TextEncoder
+
+    def tower(texts):
+        def named(table, text):
+            return next((rgb for name, rgb in table.items() if name in text), (128, 128, 128))
+
+        balls = [draw_ball(named(COLOURS, t), named(GROUNDS, t), size=(32, 32)) for t in texts]
+        summaries = kc.Encoder("tiny").encode(np.stack(balls))[:, 0]
+        # A constant last part keeps the summaries' lengths through the scaling to length 1.
+        return np.pad(summaries, [(0, 0), (0, 1)], constant_values=1000)
+
+    zeros, scatter = np.zeros(16, "float32"), 0.02 * np.eye(16, dtype="float32")
+    return TextEncoder(
+        "tiny-text", lambda: tower, Bridge(1000 * np.eye(17, 16), zeros, zeros, scatter)
+    )
+
+
+def features_of(model, *photos):
+    """Packed, as the encoder gives them."""
+    return model.encoder.encode(np.stack([load_pixels(photo, 32) for photo in photos]))
+
+
+def copy_of(model):
+    return model.extended(model.vocabulary)
 
 
 def draw_ball(colour, ground, shift=0, size=(48, 40)):

@@ -9,12 +9,15 @@ import subprocess
 import sys
 
 import nbformat
+import numpy as np
 import pytest
 
 import keras_caption as kc
+from keras_caption import migrations
 from keras_caption.cli.main import build_parser, main
-from keras_caption.encoders import encoder
 from keras_caption.encoders.registry import ENCODERS
+from keras_caption.encoders.siglip_text import BRIDGE_FILE
+from keras_caption.encoders.text import Bridge, TextEncoder
 from keras_caption.model_file import read_config
 from keras_caption.presets import PRESETS, model_path
 from tests import support
@@ -33,19 +36,21 @@ def stand_in_network(spec, pretrained):
     return keras.Model(pixels, channels(cells))
 
 
+def stand_in_text_encoder():
+    def tower(texts):
+        return np.stack([np.random.default_rng(len(text)).normal(size=768) for text in texts])
+
+    return TextEncoder("stand-in", lambda: tower, Bridge.read(BRIDGE_FILE))
+
+
 @pytest.fixture(autouse=True)
 def stand_in_encoders(monkeypatch):
-    """The presets' encoders become one cheap layer, under the real fingerprints."""
-    fingerprints = {}
-    for config in map(read_config, map(model_path, PRESETS)):
-        name = config["arguments"]["encoder"]
-        spec = dataclasses.replace(ENCODERS[name], builder=f"{__name__}:stand_in_network")
-        monkeypatch.setitem(ENCODERS, name, spec)
-        fingerprints[spec.channels] = config["encoder_fingerprint"]
-    monkeypatch.setattr(encoder, "_fingerprint", lambda net: fingerprints[net.output.shape[-1]])
-    encoder._pretrained.cache_clear()
-    yield
-    encoder._pretrained.cache_clear()
+    """The presets' encoders become one cheap layer, which passes for the real one."""
+    for name in {read_config(model_path(each))["arguments"]["encoder"] for each in PRESETS}:
+        text = ENCODERS[name].text_builder and f"{__name__}:stand_in_text_encoder"
+        builders = {"builder": f"{__name__}:stand_in_network", "text_builder": text}
+        monkeypatch.setitem(ENCODERS, name, dataclasses.replace(ENCODERS[name], **builders))
+    monkeypatch.setattr(migrations, "fingerprint_matches", lambda *arguments: True)
 
 
 @pytest.fixture(autouse=True)

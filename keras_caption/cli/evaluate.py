@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model, *others = map(load, models)
     split = arguments.split or default_split(data)
-    logger.warning("Scoring the %d images of the %s split.", data._split(split).images, split)
+    logger.warning("Scoring the %d images of the %s split.", data.photos.split(split).images, split)
     given = options.given(
         arguments, ("words", "synonyms", "meteor", "results", "report", "overwrite")
     )

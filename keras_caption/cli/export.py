@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Prints where the export went."""
     resolve_format(arguments.format, arguments.quantize)
     settings = options.search_settings(arguments)
-    model = options.load_model(arguments)
+    model = options.load_model(arguments).pipeline()
     from keras_caption.export.api import export_model, export_next_version
 
     if arguments.format == "savedmodel":

@@ -39,9 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
         model.learn(data, arguments.words).save(arguments.out)
         print(arguments.out)
         return
-    from keras_caption.training.new_words import propose_words
+    from keras_caption.new_words.lesson import propose_words
 
-    proposed = propose_words(model, data)
+    proposed = propose_words(model.vocabulary, data)
     if not proposed:
         raise CaptionError(
             "The model already knows every frequent word of these captions. To learn a rare one "

@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from keras_caption.backend import require_tensorflow
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
 
@@ -29,6 +30,10 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
     return int(text)
+
+
+def whole(text: str) -> int:
+    return 0 if text == "0" else positive(text)
 
 
 def word_list(text: str) -> list[str]:
@@ -97,6 +102,7 @@ def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(arguments: argparse.Namespace) -> Captioner:
     model_path(arguments.model)
+    require_tensorflow()
     from keras_caption.models.loading import load
 
     return load(arguments.model)
@@ -106,9 +112,11 @@ def load_data(arguments: argparse.Namespace) -> PreparedData:
     from keras_caption.data.writing import resolve_data
 
     folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS))
+    require_tensorflow()
+    from keras_caption.data.photo_set import PhotoSet
     from keras_caption.data.prepared import PreparedData
 
-    return PreparedData(folder)
+    return PreparedData(PhotoSet(folder))
 
 
 def print_json(value: Any) -> None:

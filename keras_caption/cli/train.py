@@ -8,9 +8,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE
+from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUMMARY_ARCHITECTURE
+from keras_caption.backend import require_tensorflow
 from keras_caption.cli import options
-from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS
+from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS, TEXT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
@@ -38,17 +39,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     count: dict[str, Any] = {"type": options.positive, "metavar": "N"}
     number: dict[str, Any] = {"type": float, "metavar": "X"}
     flag: dict[str, Any] = {"action": "store_true", "default": None}
-    options.add_data(parser)
     add = parser.add_argument
+    add("data", nargs="?", metavar="DATA", help="a prepared folder, or photos and captions")
+    options.add_source(parser)
+    add(
+        "--text",
+        action="append",
+        metavar="FILE",
+        help="captions without photos, with or without DATA; may be given several times",
+    )
+    add("--all-photos", **flag, help="train on every photo, and keep none back to validate")
     add("--out", required=True, metavar="RUN", help="the folder for model.keras, logs and more")
     add("--from", dest="start_from", metavar="M", help="fine-tune this preset or .keras file")
+    add(
+        "--no-rehearsal",
+        dest="rehearse",
+        action="store_false",
+        help="let --from forget what the model knew, as for a new domain or language",
+    )
     add("--epochs", **count, help="default: 8 to 40, by the amount of data")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     add = parser.add_argument_group("model").add_argument
-    add("--architecture", choices=ARCHITECTURES, help=f"default: {DEFAULT_ARCHITECTURE}")
-    add("--encoder", choices=ENCODERS, help=f"default: {DEFAULT_ENCODER}")
-    add("--grid-size", **count, help="pool the encoder's grid to N by N")
+    add(
+        "--architecture",
+        choices=ARCHITECTURES,
+        help=f"default: {DEFAULT_ARCHITECTURE}, or {SUMMARY_ARCHITECTURE} with --text",
+    )
+    add(
+        "--encoder",
+        choices=ENCODERS,
+        help=f"default: {DEFAULT_ENCODER}, or {TEXT_ENCODER} with --text",
+    )
+    add("--grid-size", type=options.whole, metavar="N", help="pool the grid to N by N; 0 drops it")
     add("--embedding-dim", **count, help="default: 256")
     add("--units", **count, help="the LSTMs' width (default: 256)")
     add("--dropout", **number, help="default: 0.3")
@@ -87,8 +110,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.start_from is not None:
         model_path(arguments.start_from)
+    if arguments.data is None and not arguments.text:
+        raise CaptionError("There is nothing to train on. Give DATA, or captions with --text FILE.")
+    require_tensorflow()
     import keras
 
+    from keras_caption.data.prepared import prepare
     from keras_caption.training.strategies import choose_strategy, workers_of
     from keras_caption.workflows.training import MODEL_FILE, Plan, train
 
@@ -97,11 +124,13 @@ def run(arguments: argparse.Namespace) -> None:
         **options.given(
             arguments, ("architecture", "start_from", "epochs", "batch_size", "patience", "seed")
         ),
+        rehearse=arguments.rehearse,
         vocabulary=options.given(arguments, _VOCABULARY),
         model=options.given(arguments, _MODEL),
         compile={**options.given(arguments, (*_COMPILE, "jit_compile")), **_sampling(arguments)},
     )
-    data = options.load_data(arguments)
+    source = options.given(arguments, ("text", *options.SOURCE_OPTIONS))
+    data = prepare(arguments.data, split="train" if arguments.all_photos else None, **source)
     if arguments.mixed_float16:
         keras.config.set_dtype_policy("mixed_float16")
     with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.

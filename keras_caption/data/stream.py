@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.data.needs import Workers
 from keras_caption.data.rows import Rows
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.tokens import END, MAX_CAPTION_TOKENS
@@ -26,15 +27,6 @@ ReadImages = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Batch]
 _SHUFFLE_BYTES = 256 << 20
 _SHUFFLE_ROWS = 2048
 _OPEN_SHARDS = 8
-
-
-@dataclass(frozen=True)
-class Workers:
-    """This process's place in a distributed run."""
-
-    count: int = 1
-    index: int = 0
-    replicas: int = 1  # on all workers together
 
 
 @dataclass(frozen=True)

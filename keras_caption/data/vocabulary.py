@@ -58,7 +58,7 @@ class Vocabulary:
             frequent = (word for word, count in counts.items() if count >= min_count)
             words = sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
         vocabulary = cls(words, tokenizer)
-        lengths, _ = vocabulary._measure(captions)
+        lengths, _ = vocabulary.measure(captions)
         usual_longest = np.ceil(np.percentile(lengths, 99.5))
         vocabulary.max_length = int(np.clip(usual_longest, 10, MAX_CAPTION_TOKENS))
         return vocabulary
@@ -71,7 +71,7 @@ class Vocabulary:
         return len(self.tokens)
 
     def __contains__(self, token: str) -> bool:
-        return token in self._ids
+        return token in self.ids
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {len(self.words)} {self.tokenizer} tokens>"
@@ -90,7 +90,7 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The caption's text. Special tokens are left out."""
-        return "".join(self._pieces[index] for index in ids).strip()
+        return "".join(self.pieces[index] for index in ids).strip()
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -100,12 +100,12 @@ class Vocabulary:
         }
 
     @functools.cached_property
-    def _pieces(self) -> list[str]:
+    def pieces(self) -> list[str]:
         """By id, the text that joins into a caption."""
         return [""] * len(SPECIAL_TOKENS) + [text.written_form(word) for word in self.words]
 
     @functools.cached_property
-    def _ids(self) -> dict[str, int]:
+    def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class Vocabulary:
             )
             return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
 
-    def _measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each caption's length in tokens, and how often each id occurs."""
         lengths, counts = [], np.zeros(len(self), np.int64)
         for chunk in text.in_chunks(captions):

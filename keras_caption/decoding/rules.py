@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.layers.linear import shape_of
+from keras_caption.shapes import shape_of
 from keras_caption.tokens import END, PAD, SPECIAL_TOKENS
 
 # (tokens [images, lanes], state) to (log-probabilities [images, lanes, vocabulary], state, extras).
@@ -78,11 +78,3 @@ def scored(tokens: tf.Tensor, totals: tf.Tensor, length_penalty: float) -> Capti
 def best(captions: Captions, count: int) -> Captions:
     scores, order = tf.math.top_k(captions.scores, count)
     return Captions(tf.gather(captions.tokens, order, batch_dims=1), scores)
-
-
-def reverse_words(tokens: tf.Tensor) -> tf.Tensor:
-    """Each caption's words in the opposite order, with `END` and padding still behind them."""
-    length = shape_of(tokens)[-1]
-    rows = tf.reshape(tokens, [-1, length])
-    words = tf.reduce_sum(tf.cast((rows != PAD) & (rows != END), tf.int32), axis=1)
-    return tf.reshape(tf.reverse_sequence(rows, words, seq_axis=1), shape_of(tokens))

@@ -2,112 +2,152 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
+import numbers
 import pkgutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.encoders.registry import encoder_spec
+from keras_caption.encoders import networks
+from keras_caption.encoders.backbone import NamedBackbone, OwnBackbone
+from keras_caption.encoders.fingerprint import RECOMPUTED_WEIGHTS
+from keras_caption.encoders.preprocessing import Preprocessing
+from keras_caption.encoders.registry import TEXT_ENCODER
+from keras_caption.encoders.text import TextEncoder
 from keras_caption.errors import CaptionError
 
 _TRACING_PAYS_FROM = 8  # images; it takes seconds, which a first caption should not wait for
 
 
 class Encoder:
-    """A backbone with its pixel scaling and grid pooling.
+    """A backbone with its preprocessing, as the `encoder` of any captioner.
 
-    It is no Keras object, so a model that holds one is saved without the backbone. The backbone
-    is loaded on first use: training from cached features and `info` do without it.
+    A captioner takes a copy, so your backbone is never changed, and its file holds that copy.
+
+    Args:
+        backbone: A `keras.Model` from RGB pixels in 0..255 to a feature map, tokens or a vector.
+            Or the name of a pretrained encoder, which brings its own preprocessing.
+        image_size: The side of the square that photos are squashed to. By default that of the
+            backbone's input, or 224 if it takes any.
+        mean: With `std`, for another scaling: the backbone gets `(pixels - mean) / std`. Each is
+            one number or three, on the scale of 0..255.
+        bgr: Whether the backbone wants blue first. `mean` and `std` are then in that order.
+        class_token: Whether the first token sums up the image. By default it does if the other
+            tokens form a square. Without one, the summary is the grid's mean.
+        grid_size: Pools the grid to this many cells a side; 0 keeps the summary alone.
     """
 
-    def __init__(self, name: str, grid_size: int | None = None, fingerprint: str | None = None):
-        self.name = name
-        self.spec = encoder_spec(name)
-        self.grid_size = self.spec.default_grid if grid_size is None else grid_size
-        if not 1 <= self.grid_size <= self.spec.native_grid:
+    # This is no Keras object, so a model that holds one is saved without a shared backbone.
+
+    def __init__(
+        self,
+        backbone: keras.Model | str | NamedBackbone | OwnBackbone,
+        *,
+        image_size: int | None = None,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        bgr: bool = False,
+        class_token: bool | None = None,
+        grid_size: int | None = None,
+    ):
+        if isinstance(backbone, keras.Model):
+            size = OwnBackbone.image_size_of(backbone) if image_size is None else image_size
+            backbone = OwnBackbone(backbone, Preprocessing(size, mean, std, bgr), class_token)
+        elif isinstance(backbone, str):
+            if image_size or bgr or class_token is not None or np.any(mean) or np.any(std != 1):
+                raise CaptionError(f"{backbone} has its own preprocessing. Give only grid_size.")
+            backbone = NamedBackbone(backbone)
+        if not isinstance(backbone, NamedBackbone | OwnBackbone):
             raise CaptionError(
-                f"grid_size must be between 1 and {self.spec.native_grid} for {name}, "
-                f"but is {grid_size}."
+                f"An encoder is made from a keras.Model or a name, but got {backbone!r}. "
+                "Wrap a single layer in keras.Sequential."
             )
-        self.known_fingerprint = fingerprint
+        self._backbone = backbone
+        grid_size = backbone.default_grid if grid_size is None else grid_size
+        largest = backbone.layout.largest_grid
+        if not isinstance(grid_size, numbers.Integral) or not 0 <= grid_size <= largest:
+            raise CaptionError(
+                f"grid_size must be between 0 and {largest} for {self.name}, but is {grid_size}."
+            )
+        self.grid_size = int(grid_size)
         self.trainable = False
         self._encoded = 0
-        self._network: keras.Model | None = None
         self._compiled: dict[bool, Callable[[tf.Tensor], tf.Tensor]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Encoder {self.name}: {self.image_size} pixels to {list(self.feature_shape)}>"
+
+    @property
+    def name(self) -> str:
+        return self._backbone.name
 
     @property
     def image_size(self) -> int:
-        return self.spec.image_size
+        return self._backbone.preprocessing.image_size
 
     @property
     def feature_shape(self) -> tuple[int, int]:
         """A summary of the whole image, then the grid row by row."""
-        return (1 + self.grid_size**2, self.spec.channels)
+        return (1 + self.grid_size**2, self._backbone.layout.channels)
+
+    @property
+    def private_network(self) -> keras.Model | None:
+        """The backbone, if no other model shares it. Its weights then belong in the file."""
+        return self._backbone.private
 
     def network(self) -> keras.Model:
-        if self._network is None:
-            network, found = _pretrained(self.name)
-            if self.known_fingerprint not in (None, found):
-                raise CaptionError(
-                    f"The weights of {self.spec.source} on this machine ({found}) are not those "
-                    f"the model was trained with ({self.known_fingerprint}). Delete the cached "
-                    "download and try again, or use a copy of the model that was saved with "
-                    "include_encoder=True."
-                )
-            self._network, self.known_fingerprint = network, found
-        return self._network
-
-    def own_network(self, weights: list[np.ndarray] | None = None) -> keras.Model:
-        """Switches to a backbone that no other model shares, to be loaded into or trained."""
-        self._network = _build(self.name, pretrained=False)
-        if weights is not None:
-            self._network.set_weights(weights)
-        self._compiled.clear()
-        return self._network
-
-    def set_trainable(self, trainable: bool) -> None:
-        """Only for a backbone from `own_network`."""
-        network = self.network()
-        self.trainable = network.trainable = trainable
-        for variable in network.trainable_weights:
-            # KerasHub does not save DINOv2's resized position table, but resizes it on loading.
-            if variable.name in ("interpolated_position_embeddings", "position_embeddings"):
-                variable.trainable = False
+        return self._backbone.network()
 
     def fingerprint(self) -> str:
-        """Identifies the backbone's present weights."""
-        if self._network is None and self.known_fingerprint:
-            return self.known_fingerprint
-        return _fingerprint(self.network())
+        """Identifies the backbone's present weights and the preprocessing."""
+        return self._backbone.fingerprint()
+
+    def text_encoder(self) -> TextEncoder:
+        """What turns captions into stand-ins for their photos' summaries."""
+        if self._backbone.text_builder is None:
+            raise CaptionError(
+                f"The encoder {self.name} has no text tower, so it cannot work from text alone. "
+                f"Use the encoder {TEXT_ENCODER}, or start from the preset everyday."
+            )
+        return pkgutil.resolve_name(self._backbone.text_builder)()
+
+    def set_trainable(self, trainable: bool) -> None:
+        if trainable and self.private_network is None:
+            self._backbone.make_private(keep_weights=True)
+            self._compiled.clear()
+        self.trainable = trainable
+        if (network := self.private_network) is not None:
+            network.trainable = trainable
+            for variable in network.trainable_weights:
+                # KerasHub does not save DINOv2's resized position table, but resizes it on loading.
+                if variable.name in RECOMPUTED_WEIGHTS and isinstance(
+                    self._backbone, NamedBackbone
+                ):
+                    variable.trainable = False
+
+    def copy(self, grid_size: int | None = None) -> Encoder:
+        """A frozen twin with the present weights, which can be trained apart from this one."""
+        grid_size = self.grid_size if grid_size is None else grid_size
+        return Encoder(self._backbone.copy(), grid_size=grid_size)
 
     def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
-        """`[images, size, size, 3]` in 0..255 to float32 `[images, *feature_shape]`."""
-        spec = self.spec
-        pixels = tf.cast(pixels, tf.float32)
-        if spec.bgr:
-            pixels = tf.reverse(pixels, [-1])
-        scaled = (pixels - spec.mean) / spec.std
-        network = self.network()
-        inputs = tf.nest.pack_sequence_as(network.input, [scaled])
-        # Never in training mode, so batch statistics stay frozen during fine-tuning.
-        output = tf.cast(network(inputs, training=False), tf.float32)
-        if output.shape.rank == 4:
-            grid = tf.reshape(output, [-1, spec.native_grid**2, spec.channels])
-            summary = tf.reduce_mean(grid, axis=1, keepdims=True)
-        else:
-            summary, grid = output[:, :1], output[:, 1:]
-        if self.grid_size != spec.native_grid:
-            pooling = _area_pooling(spec.native_grid, self.grid_size)
-            grid = tf.matmul(pooling[None], grid)
-        return tf.concat([summary, grid], axis=1)
+        """`[images, height, width, 3]` in 0..255 to float32 `[images, *feature_shape]`."""
+        size = [self.image_size] * 2
+        if pixels.shape[1:3] != size:
+            pixels = tf.clip_by_value(
+                tf.image.resize(pixels, size, "bicubic", antialias=True), 0, 255
+            )
+        output = networks.run(self.network(), self._backbone.preprocessing(pixels))
+        (output,) = tf.nest.flatten(output)
+        return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)
 
     def encode(self, pixels: np.ndarray, xla: bool = False) -> np.ndarray:
         """Features of a batch. XLA repays its compile time after some hundred images."""
+        # Only the named backbones are known to compile.
+        xla = xla and isinstance(self._backbone, NamedBackbone)
         self._encoded += len(pixels)
         if self._encoded <= _TRACING_PAYS_FROM and not xla:
             return self(tf.constant(pixels)).numpy()
@@ -118,46 +158,25 @@ class Encoder:
             self._compiled[xla] = function.get_concrete_function(spec)
         return self._compiled[xla](tf.constant(pixels)).numpy()
 
+    def get_config(self, stored: bool = False) -> dict[str, Any]:
+        """`stored` says that the model's file holds the backbone's weights, even if shared."""
+        stored = stored or self.private_network is not None
+        return {
+            "encoder": self.name,
+            "grid_size": self.grid_size,
+            "own_encoder": self._backbone.get_config(),
+            "encoder_stored": stored,
+            "encoder_fingerprint": None if stored else self._backbone.known_fingerprint,
+        }
 
-@contextmanager
-def float32_policy() -> Iterator[None]:
-    policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32")
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(policy)
-
-
-@functools.lru_cache(maxsize=2)
-def _pretrained(name: str) -> tuple[keras.Model, str]:
-    network = _build(name, pretrained=True)
-    return network, _fingerprint(network)
-
-
-def _build(name: str, pretrained: bool) -> keras.Model:
-    spec = encoder_spec(name)
-    # Cached features must not depend on the precision that the decoder trains in.
-    with tf.init_scope(), float32_policy():
-        network = pkgutil.resolve_name(spec.builder)(spec, pretrained)
-    network.trainable = False
-    return network
-
-
-def _fingerprint(network: keras.Model) -> str:
-    """Exact integer sums of the kernels' bits: no library's order or layout changes them."""
-    sums = sorted(
-        int(variable.numpy().view(np.uint32).sum(dtype=np.uint64))
-        for variable in network.weights
-        if variable.name == "kernel"
-    )
-    return hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
-
-
-def _area_pooling(source: int, target: int) -> np.ndarray:
-    """`[target², source²]`: each cell averages the cells it covers, weighted by area."""
-    edges = np.linspace(0, source, target + 1)
-    cells = np.arange(source)
-    overlap = np.minimum(edges[1:, None], cells + 1) - np.maximum(edges[:-1, None], cells)
-    weights = overlap.clip(min=0) * target / source
-    return np.kron(weights, weights).astype(np.float32)
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Encoder:
+        """A stored backbone comes back without its weights, which the model's file fills in."""
+        backbone: NamedBackbone | OwnBackbone
+        if config["own_encoder"]:
+            backbone = OwnBackbone.from_config(config["own_encoder"], config["encoder"])
+        else:
+            backbone = NamedBackbone(config["encoder"], config["encoder_fingerprint"])
+        if config["encoder_stored"]:
+            backbone.make_private(keep_weights=False)
+        return cls(backbone, grid_size=config["grid_size"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from keras_caption.errors import CaptionError
 
 DEFAULT_ENCODER = "dinov2-small"
+TEXT_ENCODER = "siglip-base"  # the default when there is text to train from
 
 Channels = tuple[float, float, float]
 
@@ -31,6 +32,7 @@ class EncoderSpec:
     std: Channels
     bgr: bool = False
     revision: str | None = None  # pinned, as other weights would not fit the models trained before
+    text_builder: str | None = None  # "module:function" that gives a TextEncoder
 
 
 _BACKBONES = "keras_caption.encoders.backbones"
@@ -55,7 +57,7 @@ ENCODERS: dict[str, EncoderSpec] = {
     "siglip-base": EncoderSpec(
         "keras_caption.encoders.siglip:siglip_base", "google/siglip-base-patch16-224",
         download_mib=775, image_size=224, native_grid=14, default_grid=7, channels=768,
-        mean=_HALF, std=_HALF,
+        mean=_HALF, std=_HALF, text_builder="keras_caption.encoders.siglip_text:text_encoder",
         revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
     "vgg19": EncoderSpec(
         f"{_BACKBONES}:vgg19", "keras.applications.VGG19", download_mib=77,

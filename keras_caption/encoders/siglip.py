@@ -1,4 +1,4 @@
-"""SigLIP's vision tower: KerasHub's layers, filled straight from the safetensors checkpoint."""
+"""SigLIP's towers: KerasHub's layers, filled straight from the safetensors checkpoint."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import keras_hub
 import numpy as np
 from safetensors import safe_open
 
-from keras_caption.encoders.download import checkpoint_folder
+from keras_caption.encoders.download import tower_file
 from keras_caption.encoders.registry import EncoderSpec
 
 Read = Callable[[str], np.ndarray]
@@ -26,20 +26,50 @@ def siglip_base(spec: EncoderSpec, pretrained: bool) -> keras.Model:
         image_shape=(spec.image_size, spec.image_size, 3),
     )
     if pretrained:
-        with safe_open(checkpoint_folder(spec) / "model.safetensors", "numpy") as checkpoint:
-            _load_tower(tower, lambda name: checkpoint.get_tensor(f"vision_model.{name}"))
+        with safe_open(tower_file(spec, "vision_model."), "numpy") as checkpoint:
+            _load_vision(tower, lambda name: checkpoint.get_tensor(f"vision_model.{name}"))
     pooled = keras.layers.Reshape((1, spec.channels))(tower.output)
     tokens = keras.layers.Concatenate(axis=1)([pooled, tower.post_layer_norm.output])
     return keras.Model(tower.inputs[0], tokens)
 
 
-def _load_tower(tower: keras.Model, read: Read) -> None:
+def text_network(spec: EncoderSpec, length: int) -> keras.Model:
+    """Token ids `[texts, length]` to `[texts, 768]`."""
+    tower = keras_hub.models.SigLIPTextEncoder(
+        vocabulary_size=32_000,
+        embedding_dim=spec.channels,
+        hidden_dim=spec.channels,
+        num_layers=12,
+        num_heads=12,
+        intermediate_dim=4 * spec.channels,
+        max_sequence_length=length,
+    )
+    with safe_open(tower_file(spec, "text_model."), "numpy") as checkpoint:
+        _load_text(tower, lambda name: checkpoint.get_tensor(f"text_model.{name}"))
+    return tower
+
+
+def _load_text(tower: keras.Model, read: Read) -> None:
+    for name in ("token_embedding", "position_embedding"):
+        getattr(tower.embedding, name).embeddings.assign(read(f"embeddings.{name}.weight"))
+    _load_blocks(tower, read)
+    _load(tower.post_layer_norm, read, "final_layer_norm")
+    _load(tower.head, read, "head")
+
+
+def _load_vision(tower: keras.Model, read: Read) -> None:
     patches = tower.embedding.patch_embedding
     patches.kernel.assign(read("embeddings.patch_embedding.weight").transpose(2, 3, 1, 0))
     patches.bias.assign(read("embeddings.patch_embedding.bias"))
     tower.embedding.position_embedding.embeddings.assign(
         read("embeddings.position_embedding.weight")
     )
+    _load_blocks(tower, read)
+    _load(tower.post_layer_norm, read, "post_layernorm")
+    _load_head(tower.head, read)
+
+
+def _load_blocks(tower: keras.Model, read: Read) -> None:
     for index, block in enumerate(tower.encoder_layers):
         prefix = f"encoder.layers.{index}"
         attention = block.self_attn
@@ -51,8 +81,6 @@ def _load_tower(tower: keras.Model, read: Read) -> None:
         _load(attention.output_dense, read, f"{prefix}.self_attn.out_proj")
         _load(block.mlp.fc1, read, f"{prefix}.mlp.fc1")
         _load(block.mlp.fc2, read, f"{prefix}.mlp.fc2")
-    _load(tower.post_layer_norm, read, "post_layernorm")
-    _load_head(tower.head, read)
 
 
 def _load_head(head: keras.Layer, read: Read) -> None:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
-from keras_caption.encoders.encoder import float32_policy
 from keras_caption.errors import CaptionError
 from keras_caption.export import destinations, saved_model, tflite
 from keras_caption.export.bundle import write_bundle
 from keras_caption.export.formats import resolve_format
+from keras_caption.export.pipeline import Pipeline
 from keras_caption.files import PathLike
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
 
 
 def export_model(
-    model: Captioner,
+    model: Pipeline,
     filepath: PathLike,
     format: str = "tf_saved_model",
     verbose: bool | None = None,
@@ -38,37 +35,34 @@ def export_model(
         quantize: For TFLite: `"none"`, `"float16"` or `"dynamic"`.
         **settings: Search settings, as for `model.caption`. They are fixed in the export.
     """
-    format, search = resolve_format(format, quantize), model._settings(**settings)
+    format, search = resolve_format(format, quantize), model.generator.settings(**settings)
     target = Path(filepath).resolve()
     if format == "savedmodel":
         _check_signature(input_signature, saved_model.INPUT)
         with destinations.saved_model_folder(target) as folder:
-            saved_model.write_saved_model(_plain_copy(model), search, folder)
+            saved_model.write_saved_model(_loaded(model), search, folder)
     else:
         _check_signature(input_signature, tflite.pixels_spec(model))
         place = (
             destinations.bundle_file if target.suffix == ".tflite" else destinations.bundle_folder
         )
         with place(target) as model_file:
-            write_bundle(_plain_copy(model), search, quantize, model_file)
+            write_bundle(_loaded(model), search, quantize, model_file)
     if verbose:
         print(f"Saved artifact at '{filepath}'. It matches the Keras model.")
 
 
-def export_next_version(model: Captioner, root: PathLike, **settings: Any) -> Path:
+def export_next_version(model: Pipeline, root: PathLike, **settings: Any) -> Path:
     """Writes a SavedModel to `root/<next integer>`, and returns that folder."""
-    search, version = model._settings(**settings), destinations.NextVersion(Path(root))
+    search, version = model.generator.settings(**settings), destinations.NextVersion(Path(root))
     with version.folder() as folder:
-        saved_model.write_saved_model(_plain_copy(model), search, folder)
+        saved_model.write_saved_model(_loaded(model), search, folder)
     return version.path
 
 
-def _plain_copy(model: Captioner) -> Captioner:
-    """In float32, whatever precision it was trained in."""
-    with float32_policy():
-        copy = model._copy()
-    copy._encoder.network()  # Loaded now, not while a graph is traced.
-    return copy
+def _loaded(model: Pipeline) -> Pipeline:
+    model.encoder.network()  # Loaded now, not while a graph is traced.
+    return model
 
 
 def _check_signature(given: Any, fixed: tf.TensorSpec) -> None:

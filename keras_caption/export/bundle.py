@@ -7,7 +7,7 @@ import inspect
 import json
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,11 +18,9 @@ from keras_caption.data.images import MAX_PIXELS
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.export import check, runtime, tflite
+from keras_caption.export.pipeline import Pipeline
 from keras_caption.files import write_text
 from keras_caption.tokens import END, PAD, START, UNKNOWN
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
 
 FORMAT = "keras-caption-tflite"
 MODEL_FILE = "captioner.tflite"
@@ -33,10 +31,10 @@ _PIXELS_IMPORT = "from keras_caption.data.pixels import square_pixels, upright_r
 
 
 def write_bundle(
-    model: Captioner, settings: SearchSettings, quantize: str, model_file: Path
+    model: Pipeline, settings: SearchSettings, quantize: str, model_file: Path
 ) -> None:
     """Writes the model and its companions into a new folder, and checks them together."""
-    folder, tokens = model_file.parent, model.vocabulary.tokens
+    folder, tokens = model_file.parent, model.generator.vocabulary.tokens
     if broken := [token for token in tokens if "\n" in token or "\r" in token]:
         raise CaptionError(f"The word {broken[0]!r} has a line break. Remove it from the words.")
     folder.mkdir()
@@ -45,7 +43,7 @@ def write_bundle(
     write_text(folder / METADATA_FILE, json.dumps(metadata, indent=2) + "\n")
     write_text(folder / "vocabulary.txt", "".join(f"{token}\n" for token in tokens))
     write_text(folder / "caption.py", _script())
-    _check(model, settings, quantize, folder)
+    check_bundle(model, settings, quantize, folder)
 
 
 def _script() -> str:
@@ -55,24 +53,24 @@ def _script() -> str:
 
 
 def _metadata(
-    model: Captioner, settings: SearchSettings, quantize: str, file_name: str
+    model: Pipeline, settings: SearchSettings, quantize: str, file_name: str
 ) -> dict[str, Any]:
     def tensor(dtype: str, *shape: int) -> dict[str, Any]:
         return {"shape": [1, *shape], "dtype": dtype}
 
-    size, beams = model._encoder.image_size, settings.beam_width
-    features = {"features": tensor("float32", *model._encoder.feature_shape)}
+    size, beams = model.encoder.image_size, settings.beam_width
+    features = {"features": tensor("float32", *model.encoder.feature_shape)}
     found = {
         "tokens": tensor("int32", beams, settings.max_length + 1),
         "scores": tensor("float32", beams),
     }
-    words = list(enumerate(model.vocabulary._pieces))[END + 1 :]
+    words = list(enumerate(model.generator.vocabulary.pieces))[END + 1 :]
     return {
         "format": FORMAT,
         "format_version": runtime.FORMAT_VERSION,
         "model": file_name,
         "architecture": model.architecture,
-        "encoder": model._encoder.name,
+        "encoder": model.encoder.name,
         "quantize": quantize,
         "image_size": size,
         "max_pixels": MAX_PIXELS,
@@ -86,9 +84,9 @@ def _metadata(
     }
 
 
-def _check(model: Captioner, settings: SearchSettings, quantize: str, folder: Path) -> None:
+def check_bundle(model: Pipeline, settings: SearchSettings, quantize: str, folder: Path) -> None:
     device = _open(folder)
-    probes = check.probe_pixels(model._encoder.image_size)
+    probes = check.probe_pixels(model.encoder.image_size)
     features = np.stack([device.encode(probe) for probe in probes])
     beams = [device.search(row) for row in features]
     tokens, scores = (np.stack(values)[:, 0] for values in zip(*beams, strict=True))

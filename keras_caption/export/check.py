@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +12,8 @@ from keras_caption.captions import Caption
 from keras_caption.data.pixels import square_pixels
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
-from keras_caption.models import inference
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
+from keras_caption.export.pipeline import Pipeline
+from keras_caption.layers.features import Features
 
 _ROUNDING = 0.01  # of a score in float32
 _QUANTISED_SCORE_ERROR = 0.15
@@ -32,14 +29,14 @@ def probe_pixels(size: int) -> np.ndarray:
 
 
 def same_captions(
-    model: Captioner, settings: SearchSettings, pixels: np.ndarray, exported: Sequence[Caption]
+    model: Pipeline, settings: SearchSettings, pixels: np.ndarray, exported: Sequence[Caption]
 ) -> None:
     """Each caption must be Keras's best, or tie with it, and have Keras's score.
 
     One may differ, as a near-tie early in the search can send it another way.
     """
     with tf.device("CPU"):  # A GPU multiplies with fewer digits.
-        beams = model._writer.search(model._encoder.encode(pixels), settings)
+        beams = model.generator.search(model.encoder.encode(pixels), settings)
     wrong = [
         f"{found.text!r} ({found.score:.3f}) for {beam[0].text!r} ({beam[0].score:.3f})"
         for found, beam in zip(exported, beams, strict=True)
@@ -49,16 +46,17 @@ def same_captions(
         raise _mismatch(f"it writes {wrong[0]}")
 
 
-def similar_features(model: Captioner, pixels: np.ndarray, features: np.ndarray) -> None:
+def similar_features(model: Pipeline, pixels: np.ndarray, features: np.ndarray) -> None:
     """A quantised encoder's features must point the way that Keras's do."""
-    expected = np.asarray(model.standardize(model._encoder.encode(pixels)), np.float64)
+    standardized = model.generator.standardize(model.encoder.encode(pixels))
+    expected = np.asarray(standardized.pack(), np.float64)
     lengths = np.linalg.norm(expected) * np.linalg.norm(features.astype(np.float64))
     if not np.vdot(expected, features) > _QUANTISED_SIMILARITY * lengths:
         raise _mismatch("its encoder gives other features", quantised=True)
 
 
 def similar_search(
-    model: Captioner,
+    model: Pipeline,
     settings: SearchSettings,
     features: np.ndarray,
     tokens: np.ndarray,
@@ -68,9 +66,9 @@ def similar_search(
 
     They must have about the score that the export claims, and about that of Keras's own.
     """
-    decoders, inputs = list(model.decoders), tf.constant(features)
-    judged = inference.score(decoders, inputs, tf.constant(tokens[:, None]), settings)[:, 0]
-    best = inference.search(decoders, inputs, settings).scores[:, 0]
+    generator, inputs = model.generator, Features.unpack(tf.constant(features))
+    judged = generator.score_graph(inputs, tf.constant(tokens[:, None]), settings)[:, 0]
+    best = generator.search_graph(inputs, settings).scores[:, 0]
     error, loss = np.median(np.abs(scores - judged)), np.median(best - judged)
     if not (error <= _QUANTISED_SCORE_ERROR and loss <= _QUANTISED_SEARCH_LOSS):
         raise _mismatch(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,19 +14,16 @@ from keras_caption.captions import Caption
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.export import check
 from keras_caption.export.graph_pixels import square_pixels
+from keras_caption.export.pipeline import Pipeline
 from keras_caption.export.warmup import write_warmup
-from keras_caption.models import inference
 from keras_caption.tokens import END, SPECIAL_TOKENS
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
 
 INPUT = tf.TensorSpec([None], tf.string, name="image_bytes")
 
 Outputs = dict[str, Any]
 
 
-def write_saved_model(model: Captioner, settings: SearchSettings, folder: Path) -> None:
+def write_saved_model(model: Pipeline, settings: SearchSettings, folder: Path) -> None:
     """Writes a new folder, and checks it with the loader that the server uses."""
     signatures = _signatures(model, settings)
     # The archive finds the variables that the signatures use; tracking would store them twice.
@@ -34,7 +31,7 @@ def write_saved_model(model: Captioner, settings: SearchSettings, folder: Path) 
     for name, signature in signatures.items():
         archive.add_endpoint(name, signature, [INPUT])
     archive.write_out(str(folder), verbose=False)
-    probes = check.probe_pixels(model._encoder.image_size)
+    probes = check.probe_pixels(model.encoder.image_size)
     write_warmup(folder, signatures, INPUT.name, tf.io.encode_jpeg(probes[0]).numpy())
     with served(folder) as predict:
         best = predict("serving_default", tf.io.encode_png(probes).numpy())
@@ -63,16 +60,16 @@ def served(folder: Path) -> Iterator[Callable[[str, Sequence[bytes]], Outputs]]:
 
 
 def _signatures(
-    model: Captioner, settings: SearchSettings
+    model: Pipeline, settings: SearchSettings
 ) -> dict[str, Callable[[tf.Tensor], Outputs]]:
-    decoders, encoder = list(model.decoders), model._encoder
+    generator, encoder = model.generator, model.encoder
 
     # A function of its own, so that the file holds one copy of this graph for all signatures.
     @tf.function(input_signature=[INPUT], autograph=False)
     def search(image_bytes: tf.Tensor) -> Outputs:
-        features = model.standardize(encoder(square_pixels(image_bytes, encoder.image_size)))
-        tokens, scores = inference.search(decoders, features, settings)
-        pieces = tf.gather(tf.constant(model.vocabulary._pieces), tokens)
+        features = model.features(square_pixels(image_bytes, encoder.image_size))
+        tokens, scores = generator.search_graph(features, settings)
+        pieces = tf.gather(tf.constant(generator.vocabulary.pieces), tokens)
         captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
         return {"features": features, "tokens": tokens, "captions": captions, "scores": scores}
 
@@ -87,11 +84,11 @@ def _signatures(
     def attention(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
         tokens = found["tokens"][:, 0, : settings.max_length]
-        maps = inference.attention_maps(decoders[0], found["features"], tokens, settings)
+        maps = generator.attention_graph(found["features"], tokens, settings)
         maps *= tf.cast(tokens > END, tf.float32)[:, :, None]
-        words = tf.constant([""] * len(SPECIAL_TOKENS) + list(model.vocabulary.words))
+        words = tf.constant([""] * len(SPECIAL_TOKENS) + list(generator.vocabulary.words))
         shape = [-1, settings.max_length, encoder.grid_size, encoder.grid_size]
         return {"words": tf.gather(words, tokens), "attention": tf.reshape(maps, shape)}
 
-    offered = [serving_default, beam_search, *([attention] if decoders[0].attends else [])]
+    offered = [serving_default, beam_search, *([attention] if generator.attends else [])]
     return {signature.__name__: signature for signature in offered}

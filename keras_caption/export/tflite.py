@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import tempfile
-from typing import TYPE_CHECKING
 
 import keras
 import tensorflow as tf
 
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.export.float16 import with_float16_weights
-from keras_caption.models import inference
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
+from keras_caption.export.pipeline import Pipeline
+from keras_caption.layers.features import Features
 
 
-def pixels_spec(model: Captioner) -> tf.TensorSpec:
-    size = model._encoder.image_size
+def pixels_spec(model: Pipeline) -> tf.TensorSpec:
+    size = model.encoder.image_size
     return tf.TensorSpec([1, size, size, 3], name="pixels")
 
 
-def convert(model: Captioner, settings: SearchSettings, quantize: str) -> bytes:
+def convert(model: Pipeline, settings: SearchSettings, quantize: str) -> bytes:
     def encode(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"features": model.standardize(model._encoder(pixels))}
+        return {"features": model.features(pixels).pack()}
 
     def search(features: tf.Tensor) -> dict[str, tf.Tensor]:
-        return inference.search(list(model.decoders), features, settings)._asdict()
+        return model.generator.search_graph(Features.unpack(features), settings)._asdict()
 
-    features_spec = tf.TensorSpec([1, *model._encoder.feature_shape], name="features")
+    features_spec = tf.TensorSpec([1, *model.encoder.feature_shape], name="features")
     archive = keras.export.ExportArchive()
     archive.add_endpoint("encode", encode, [pixels_spec(model)])
     archive.add_endpoint("search", search, [features_spec])

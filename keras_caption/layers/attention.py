@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.layers.active import Active
+from keras_caption.layers.active_lanes import active_lanes
 from keras_caption.layers.fusion import fused, worth_fusing
 from keras_caption.layers.linear import Linear
 
@@ -22,14 +22,12 @@ class AdditiveAttention(keras.Layer):
         self.score = Linear(units, 1, use_bias=False)
         self.built = True
 
-    def step_product(self) -> Linear:
-        return self.query
-
-    def call(self, keys: tf.Tensor, state: tf.Tensor, active: Active | None = None) -> tf.Tensor:
+    def call(self, keys: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """`[images, locations, units]`, `[images, lanes, width]` to float32 logits
-        `[images, lanes, locations]`. Only training gives `active`, so no export is fused."""
+        `[images, lanes, locations]`."""
+        active = active_lanes(state)  # Only training has them, so no export is fused.
         queries = (
-            active.spread(active.apply(self.query, state), state) if active else self.query(state)
+            active.spread(active.product(self.query, state), state) if active else self.query(state)
         )
         if active and worth_fusing((keys.shape.num_elements() or 0) * (state.shape[1] or 0)):
             logits = _fused_scores(keys, queries, tf.cast(self.score.kernel[:, 0], keys.dtype))

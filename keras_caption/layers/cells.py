@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.layers.active import Active
+from keras_caption.layers.active_lanes import active_lanes
 from keras_caption.layers.linear import Linear
 
 LSTMState = tuple[tf.Tensor, tf.Tensor]
@@ -28,30 +28,22 @@ class FusedLSTMCell(keras.Layer):
         self.gates.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], units))
         self.built = True
 
-    def step_product(self) -> Linear:
-        return self.gates
-
     def call(
         self,
         inputs: list[tf.Tensor],
         state: LSTMState,
-        active: Active | None = None,
         gate_offset: tf.Tensor | None = None,
     ) -> LSTMState:
-        """One step.
-
-        Args:
-            active: The lanes to compute; the others become 0.
-            gate_offset: `[images, 4 * units]`, an input that is the same at every step.
-        """
+        """One step. `gate_offset` `[images, 4 * units]` is an input that never changes."""
         output, memory = state
         joined = tf.concat([*inputs, output], axis=-1)
+        active = active_lanes(joined)
         if active is None:
             gates = self.gates(joined)
             return _update(
                 gates if gate_offset is None else gates + tf.expand_dims(gate_offset, 1), memory
             )
-        gates = active.apply(self.gates, joined)
+        gates = active.product(self.gates, joined)
         if gate_offset is not None:
             gates += tf.gather_nd(gate_offset, active.pairs[:, :1])
         updated = _update(gates, tf.gather_nd(memory, active.pairs))

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_caption.decoding.rules import Step, reverse_words
-from keras_caption.layers.active import ActiveSteps
 from keras_caption.layers.detectors import Detectors
-from keras_caption.layers.linear import shape_of
-from keras_caption.layers.noise import Noise
+from keras_caption.layers.features import Features
+from keras_caption.layers.time_loop import Extras, Feed, run_steps
 from keras_caption.layers.words import Words
+from keras_caption.noise import Noise, dropout
+from keras_caption.shapes import shape_of
+from keras_caption.tokens import END, PAD
 
 Context = dict[str, Any]  # tensors [images, ...], shared by an image's lanes and never tiled
-Extras = dict[str, tf.Tensor]  # tensors [images, lanes, ...]
-# (time, the true previous word embedded, the last step's hidden) to the step's input
-Feed = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 @dataclass(frozen=True)
 class Sizes:
     vocabulary: int
     channels: int
-    locations: int
+    locations: int  # the cells of the grid; 0 without one
     embedding: int
     units: int
     dropout: float
@@ -34,9 +31,17 @@ class Sizes:
     memory: int  # how many training photos the detectors keep
     detected: tuple[int, ...]  # the ids of the learned words
 
+    @property
+    def vector(self) -> int:
+        """The width of `Features.vector`."""
+        return self.channels * (2 if self.locations else 1)
+
 
 class Decoder(keras.Layer):
-    """Subclasses define `read`, `start`, `step` and `readout`. `noise` is None outside training."""
+    """Subclasses define `read`, `start`, `step` and `readout`. `noise` is None outside training.
+
+    A lane is one of an image's captions in training, and one of its beams in a search.
+    """
 
     attends = False  # whether `step` returns the extra "attention", [images, lanes, locations]
     loss_names: tuple[str, ...] = ()  # the loss terms that are logged
@@ -49,8 +54,8 @@ class Decoder(keras.Layer):
         self.detectors = Detectors(sizes.detected, sizes.vocabulary, sizes.channels, sizes.memory)
         self.built = True
 
-    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
-        """The work done once per image, on features `[images, 1 + locations, channels]`."""
+    def read(self, features: Features, noise: Noise | None) -> Context:
+        """The work done once per image: a dict of tensors `[images, ...]`."""
         raise NotImplementedError
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> Any:
@@ -74,22 +79,16 @@ class Decoder(keras.Layer):
     def observe(self, mean_loss: tf.Tensor) -> None:
         """Told after each training step the captions' mean loss per word, over all replicas."""
 
+    def dropout(self, values: tf.Tensor, noise: Noise | None) -> tf.Tensor:
+        """Dropout at the model's rate, which repeats when a run is resumed."""
+        return dropout(values, self.sizes.dropout, noise)
+
     def project(self, hidden: tf.Tensor) -> tf.Tensor:
         return self.words.logits(self.readout(hidden, None))
 
     def in_own_order(self, tokens: tf.Tensor) -> tf.Tensor:
         """Captions as this decoder reads them. Applied twice, it gives the original."""
         return reverse_words(tokens) if self.backward else tokens
-
-    def step_function(self, context: Context) -> Step:
-        def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, Extras]:
-            hidden, state, extras = self.step(self.words.embed(tokens), context, state, None)
-            logits = self.project(hidden)
-            if context.get("offsets") is not None:
-                logits += context["offsets"]
-            return tf.nn.log_softmax(logits), state, extras
-
-        return step
 
     def unroll(
         self,
@@ -101,49 +100,27 @@ class Decoder(keras.Layer):
     ) -> tuple[tf.Tensor, Extras]:
         """Every step's hidden and extras, for inputs `[time, images, lanes, embedding]`.
 
-        Where the mask `real` `[time, images, lanes]` is false, the results need not be right:
-        each step finds the other lanes in `context["active"]`.
+        Where the mask `real` `[time, images, lanes]` is false, the results need not be right.
         """
         length, _, lanes, _ = shape_of(embedded)
-        inputs = tf.TensorArray(embedded.dtype, length).unstack(embedded)
+
+        def step(word: tf.Tensor, state: Any, noise: Noise | None) -> Any:
+            return self.step(word, context, state, noise)
+
         state = self.start(context, lanes, length, noise)
-        products = [
-            part.step_product() for part in vars(self).values() if hasattr(part, "step_product")
-        ]
-        steps = None if real is None else ActiveSteps(real, products)
+        return run_steps(step, state, embedded, noise, feed, real)
 
-        def step(time: Any, word: tf.Tensor, state: Any, stacks: Any, noise: Noise | None) -> Any:
-            active, stacks = (None, stacks) if steps is None else steps.take(time, stacks)
-            return *self.step(word, {**context, "active": active}, state, noise), stacks
-
-        # The first step stands outside the loop: it shows what the loop has to collect.
-        stacks = [] if steps is None else steps.stacks
-        hidden, state, extras, stacks = step(0, inputs.read(0), state, stacks, noise)
-        collected = tf.nest.map_structure(
-            lambda value: tf.TensorArray(value.dtype, length).write(0, value), (hidden, extras)
-        )
-
-        def advance(time: tf.Tensor, hidden: Any, state: Any, stacks: Any, collected: Any) -> Any:
-            word = inputs.read(time)
-            if feed is not None:
-                word = feed(time, word, hidden)
-            hidden, state, extras, stacks = step(
-                time, word, state, stacks, noise and noise.at(time)
-            )
-            collected = tf.nest.map_structure(
-                lambda array, value: array.write(time, value), collected, (hidden, extras)
-            )
-            return time + 1, hidden if feed else (), state, stacks, collected
-
-        *_, collected = tf.while_loop(
-            lambda time, *_: time < length,
-            advance,
-            (tf.constant(1), hidden if feed else (), state, stacks, collected),
-            maximum_iterations=length - 1,
-        )
-        return tf.nest.map_structure(lambda array: array.stack(), collected)
+    def build_by_one_step(self) -> None:
+        """Stock Keras layers make their weights when they are first called."""
+        sizes = self.sizes
+        packed = tf.zeros([1, 1 + sizes.locations, sizes.channels], self.compute_dtype)
+        context, word = self.read(Features.unpack(packed), None), self.words.embed([[PAD]])
+        self.readout(self.step(word, context, self.start(context, 1, 1, None), None)[0], None)
 
 
-def image_vector(features: tf.Tensor) -> tf.Tensor:
-    """`[images, 2 * channels]`, for decoders without attention: the summary and the grid's mean."""
-    return tf.concat([features[:, 0], tf.reduce_mean(features[:, 1:], axis=1)], axis=-1)
+def reverse_words(tokens: tf.Tensor) -> tf.Tensor:
+    """Each caption's words in the opposite order, with `END` and padding still behind them."""
+    length = shape_of(tokens)[-1]
+    rows = tf.reshape(tokens, [-1, length])
+    words = tf.reduce_sum(tf.cast((rows != PAD) & (rows != END), tf.int32), axis=1)
+    return tf.reshape(tf.reverse_sequence(rows, words, seq_axis=1), shape_of(tokens))

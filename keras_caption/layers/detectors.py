@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
+
+from keras_caption.layers.features import Features
+from keras_caption.layers.named import NamedWeights
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -20.0, 2.0
 
 
-def directions(features: tf.Tensor) -> tf.Tensor:
+def directions(features: Features) -> tf.Tensor:
     """Standardised features to what a detector reads: unit vectors `[images, channels]`."""
-    summary = tf.cast(features[:, 0], tf.float32)
+    summary = tf.cast(features.summary, tf.float32)
     return summary * tf.math.rsqrt(tf.reduce_sum(tf.square(summary), -1, keepdims=True) + 1e-6)
 
 
-class Detectors(keras.Layer):
+class Detectors(NamedWeights):
     """A linear score of the photo, added to a learned word's logit at every step of a search.
 
     It also keeps a sample of the training photos, as counter-examples for new detectors.
@@ -53,7 +55,7 @@ class Detectors(keras.Layer):
         self.kernel.assign(self.kernel * kept[:, None])
         self.bias.assign(self.bias * kept)
 
-    def offsets(self, features: tf.Tensor) -> tf.Tensor | None:
+    def offsets(self, features: Features) -> tf.Tensor | None:
         """`[images, 1, vocabulary]`, exactly 0 for all other words; None without learned words."""
         if not len(self._placement):
             return None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from keras_caption.layers.named import NamedWeights
+from keras_caption.shapes import flatten, unflatten
 
-class Linear(keras.Layer):
+
+class Linear(NamedWeights):
     """`[..., inputs]` to `[..., outputs]` as one matrix product, whatever the leading axes."""
 
     def __init__(self, inputs: int, outputs: int, use_bias: bool = True, **kwargs: Any):
@@ -22,23 +24,3 @@ class Linear(keras.Layer):
         if self.bias is not None:
             product = tf.nn.bias_add(product, self.bias)
         return unflatten(product, values)
-
-
-def shape_of(values: tf.Tensor) -> list[Any]:
-    """Each size as a number where it is known, so that exported graphs keep fixed shapes."""
-    return [
-        tf.shape(values)[axis] if size is None else size for axis, size in enumerate(values.shape)
-    ]
-
-
-def flatten(values: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(values, [-1, values.shape[-1]])
-
-
-def unflatten(rows: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(rows, [*shape_of(like)[:-1], rows.shape[-1]])
-
-
-def per_lane(values: tf.Tensor, lanes: int) -> tf.Tensor:
-    """`[images, width]` to `[images, lanes, width]`."""
-    return tf.tile(values[:, None], [1, lanes, 1])

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.layers.linear import flatten, unflatten
+from keras_caption.layers.named import NamedWeights
+from keras_caption.shapes import flatten, unflatten
 
 
-class Words(keras.Layer):
+class Words(NamedWeights):
     """Embeds tokens, and turns a decoder's output `x` into logits `U^T x + b`.
 
     It also keeps the mean of `x` over the training data, around which new words are learned.

@@ -8,10 +8,12 @@ import keras
 import tensorflow as tf
 
 from keras_caption.layers.cells import FusedLSTMCell, LSTMState
-from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes, image_vector
-from keras_caption.layers.linear import Linear, shape_of
-from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
+from keras_caption.layers.features import Features
+from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
+from keras_caption.noise import Noise
+from keras_caption.shapes import shape_of
 from keras_caption.training.schedules import ScheduledSampling
 
 State = tuple[LSTMState, LSTMState]
@@ -22,16 +24,15 @@ class TwoLayerDecoder(Decoder):
 
     def __init__(self, sizes: Sizes, backward: bool):
         super().__init__(sizes, backward)
-        self.image = Linear(2 * sizes.channels, sizes.embedding)
+        self.image = Linear(sizes.vector, sizes.embedding)
         self.image_gates = Linear(sizes.embedding, 4 * sizes.units, use_bias=False)
         self.text_cell = FusedLSTMCell(sizes.embedding, sizes.units)
         self.multimodal_cell = FusedLSTMCell(sizes.units, sizes.units)
         self.to_words = Linear(2 * sizes.units, sizes.embedding)
 
-    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
-        rate = self.sizes.dropout
-        image = tf.tanh(self.image(dropout(image_vector(features), rate, noise)))
-        return {"gates": self.image_gates(dropout(image, rate, noise))}
+    def read(self, features: Features, noise: Noise | None) -> Context:
+        image = tf.tanh(self.image(self.dropout(features.vector(), noise)))
+        return {"gates": self.image_gates(self.dropout(image, noise))}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> State:
         empty = self.text_cell.zero_state(shape_of(context["gates"])[0], lanes)
@@ -40,14 +41,13 @@ class TwoLayerDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
-        active = context.get("active")
-        text = self.text_cell([embedded], state[0], active)
-        multimodal = self.multimodal_cell([text[0]], state[1], active, context["gates"])
+        text = self.text_cell([embedded], state[0])
+        multimodal = self.multimodal_cell([text[0]], state[1], context["gates"])
         # The output also reads the text LSTM directly, which makes two layers quick to train.
         return tf.concat([text[0], multimodal[0]], axis=-1), (text, multimodal), {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
-        return self.to_words(dropout(hidden, self.sizes.dropout, noise))
+        return self.to_words(self.dropout(hidden, noise))
 
 
 @keras.saving.register_keras_serializable("keras_caption")
@@ -58,7 +58,7 @@ class BidirectionalLSTM(Captioner):
     """
 
     architecture = "blstm"
-    _default_sampling = ScheduledSampling()
+    default_sampling = ScheduledSampling()
 
-    def _make_decoders(self, sizes: Sizes) -> list[Decoder]:
+    def make_decoders(self, sizes: Sizes) -> list[Decoder]:
         return [TwoLayerDecoder(sizes, backward=False), TwoLayerDecoder(sizes, backward=True)]

@@ -1,59 +1,148 @@
-"""What every architecture can do: caption, learn words, save and export."""
+"""The one model class. It owns its parts, and hands each job to the part that does it."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-import hashlib
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, overload
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_caption.captions import Caption
 from keras_caption.data.images import Photo, is_one_photo, load_pixels, open_photo
+from keras_caption.data.needs import Needs
+from keras_caption.data.prepared import PreparedData
+from keras_caption.data.stream import Batch
 from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.decoding.settings import (
-    MAX_BEAM_WIDTH,
-    SamplingSettings,
-    SearchSettings,
-    check_whole_number,
-)
+from keras_caption.decoding.generator import Generator
+from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
+from keras_caption.encoders.encoder import Encoder
+from keras_caption.encoders.fingerprint import weight_bytes
+from keras_caption.encoders.networks import float32_policy
+from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
-from keras_caption.models import inference
-from keras_caption.models.stored import StoredModel
-from keras_caption.models.writer import Writer
+from keras_caption.export.api import export_model
+from keras_caption.export.pipeline import Pipeline
+from keras_caption.files import PathLike, atomic_path
+from keras_caption.layers.decoder import Decoder, Sizes
+from keras_caption.layers.features import Features
+from keras_caption.layers.standardize import Standardize
+from keras_caption.model_file import FORMAT_VERSION, current_config
+from keras_caption.models import mistakes
+from keras_caption.models.blueprint import Blueprint
+from keras_caption.models.fit_run import FitRun
+from keras_caption.models.summary import summary_lines
+from keras_caption.models.weight_names import weight_names
+from keras_caption.new_words.lesson import Lesson, read_lesson, teach
+from keras_caption.new_words.tables import copy_into_larger
+from keras_caption.training.measuring import Measurer, is_trained
+from keras_caption.training.meters import Meters
+from keras_caption.training.objectives import Given, objective_of, validation_outcome
+from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
+from keras_caption.training.rehearsal import Rehearsal
+from keras_caption.training.schedules import Clock, ScheduledSampling
+from keras_caption.training.strategies import sum_over_replicas, workers_of
+from keras_caption.training.updates import apply_gradients
 
 if TYPE_CHECKING:
-    from keras_caption.data.prepared import PreparedData
     from keras_caption.pictures.attention import AttentionPicture
 
 _PHOTOS_AT_ONCE = 16
 
 
-class Captioner(StoredModel):
-    """A pretrained encoder, a vocabulary and a decoder per direction. Use one of its subclasses.
+class Captioner(keras.Model):
+    """An encoder, a vocabulary and a decoder per direction. A subclass defines `make_decoders`.
 
     Args:
         vocabulary: Usually `data.vocabulary`.
-        encoder: The name of a pretrained encoder.
-        grid_size: Pools the encoder's grid to this many cells a side.
+        encoder: The name of a pretrained encoder, or an `Encoder`.
+        grid_size: Pools the encoder's grid to this many cells a side. With 0 the model reads only
+            the image's summary, and can then also be trained from text.
         embedding_dim: The width of the word embedding.
         units: The width of the LSTMs.
         dropout: The dropout rate in training.
         tie_output: Whether the output layer is the embedding's transpose, as `learn` requires.
         seed: Decides the first weights, the order of the data and all noise in training.
+        **options: Plain values for `make_decoders`. They are saved with the model.
 
     The captioning methods take these search settings as keywords: `beam_width`, `max_length`,
     `length_penalty`, `no_repeat_ngram`, `direction` and `likeliest_location`.
     """
 
-    def __init__(self, vocabulary: Vocabulary, *args: Any, **kwargs: Any):
-        super().__init__(vocabulary, *args, **kwargs)
-        self._writer = Writer(self)
+    architecture = "custom"
+    default_learning_rate = 3e-3
+    default_sampling: ScheduledSampling | None = None
+    left_to_default: tuple[str, ...] = ()  # the options whose defaults a checkpoint may overrule
+    optimizer: Any
+    compiled: bool
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        encoder: str | Encoder = DEFAULT_ENCODER,
+        *,
+        grid_size: int | None = None,
+        embedding_dim: int = 256,
+        units: int = 256,
+        dropout: float = 0.3,
+        tie_output: bool = True,
+        seed: int = 0,
+        name: str | None = None,
+        _memory_size: int | None = None,
+        _detected: Iterable[int] = (),
+        **options: Any,
+    ):
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError(
+                f"vocabulary must be a Vocabulary, such as data.vocabulary, but is {vocabulary!r}."
+            )
+        super().__init__(name=name, autocast=False)
+        shared = {"embedding_dim": embedding_dim, "units": units, "dropout": dropout}
+        self.blueprint = Blueprint({**shared, "tie_output": tie_output, "seed": seed, **options})
+        self.vocabulary, self.seed = vocabulary, self.blueprint.arguments["seed"]
+        self.encoder = (encoder if isinstance(encoder, Encoder) else Encoder(encoder)).copy(
+            grid_size
+        )
+        shape = self.encoder.feature_shape
+        with self.blueprint.seeded():
+            self.standardize = Standardize(shape)
+            sizes = self.blueprint.sizes(len(vocabulary), shape, _memory_size, _detected)
+            self.decoders = self.make_decoders(sizes, **options)
+            for decoder in self.decoders:
+                decoder.build_by_one_step()
+        self.backbone = self.encoder.private_network  # Through this, Keras trains and saves it.
+        self.generator = Generator(vocabulary, self.standardize, self.decoders)
+        self.clock, self.recipe, self.meters = Clock(), Recipe(), Meters()
+        self.objective = objective_of(self.recipe, self.decoders, self.clock)
+        self.rehearsal: Rehearsal | None = None
+        self.built = True
+
+    def make_decoders(self, sizes: Sizes, /) -> list[Decoder]:
+        """One decoder, or a forward and a backward one."""
+        raise TypeError("Captioner is the base class. Use one such as ShowAttendAndTell.")
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Notes that are saved with the model and shown by `info`. Any JSON values may be added."""
+        return self.blueprint.metadata
+
+    def summary(
+        self, *args: Any, print_fn: Callable[..., Any] | None = None, **kwargs: Any
+    ) -> None:
+        """Prints the encoder and each weight with its shape."""
+        title = f"{type(self).__name__} with {len(self.vocabulary.words):,} words"
+        lines = summary_lines(title, self.encoder, self.weights, weight_names(self))
+        (print_fn or print)("\n".join(lines))
+
+    # Captioning
 
     @overload
     def caption(self, photos: Photo, **settings: Any) -> str: ...
@@ -63,8 +152,8 @@ class Captioner(StoredModel):
     def caption(self, photos: Any, **settings: Any) -> str | list[str]:
         """The best caption of a photo, or of each of several.
 
-        A photo is a path, encoded bytes, a Pillow image or a uint8 array. `include=` names words
-        that the caption must hold.
+        A photo is a path, an open file, encoded bytes, a Pillow image, an array or a tensor.
+        `include=` names words that the caption must hold.
         """
         best = [captions[0].text for captions in self.search(photos, num_captions=1, **settings)]
         return best[0] if is_one_photo(photos) else best
@@ -78,20 +167,12 @@ class Captioner(StoredModel):
         **settings: Any,
     ) -> list[list[Caption]]:
         """For each photo, (`text`, `score`) pairs, best first: the whole beam by default."""
-        if num_captions is not None:
-            check_whole_number("num_captions", num_captions, 1, MAX_BEAM_WIDTH)
-            width = settings.get("beam_width")
-            if width is None:
-                settings["beam_width"] = max(num_captions, self._settings().beam_width)
-            elif 0 < width < num_captions:
-                raise CaptionError(
-                    f"num_captions ({num_captions}) cannot exceed beam_width ({width})."
-                )
-        resolved, phrases = self._settings(**settings), self._writer.phrases(include)
+        resolved = self.generator.settings(num_captions, **settings)
+        phrases = self.generator.phrases(include)
         return [
             captions[:num_captions]
             for features in self._encode(photos)
-            for captions in self._writer.search(features, resolved, phrases)
+            for captions in self.generator.search(features, resolved, phrases)
         ]
 
     def sample(
@@ -107,13 +188,13 @@ class Captioner(StoredModel):
     ) -> list[list[Caption]]:
         """For each photo, random (`text`, `score`) pairs. With a seed, they depend on no other."""
         check_whole_number("num_captions", num_captions, 1, MAX_BEAM_WIDTH)
-        resolved, sampling = self._settings(**settings), SamplingSettings(temperature, top_k, top_p)
+        resolved = self.generator.settings(**settings)
+        sampling = SamplingSettings(temperature, top_k, top_p)
         drawn = []
         for features in itertools.chain.from_iterable(self._encode(photos)):
-            draw_seed = int.from_bytes(os.urandom(4)) if seed is None else seed
-            stateless = (draw_seed % 2**31, 0)
-            drawn += self._writer.sample(
-                features[None], resolved, sampling, num_captions, stateless
+            own_seed = int.from_bytes(os.urandom(4)) if seed is None else seed
+            drawn += self.generator.sample(
+                features[None], resolved, sampling, num_captions, own_seed
             )
         return drawn
 
@@ -121,79 +202,381 @@ class Captioner(StoredModel):
         self, photo: Photo, *, include: str | Sequence[str] = (), **settings: Any
     ) -> AttentionPicture:
         """A panel per word of the caption. It shows in a notebook, and has `save(path)`."""
-        from keras_caption.pictures.attention import AttentionPicture
+        from keras_caption.pictures.attention import AttentionPicture  # matplotlib is slow to load.
 
-        self._require_attention()
-        resolved, phrases = self._settings(**settings), self._writer.phrases(include)
+        self.generator.require_attention()
+        resolved, phrases = self.generator.settings(**settings), self.generator.phrases(include)
         image = open_photo(photo)
-        (found,) = self._writer.explain(next(self._encode(image)), resolved, phrases)
+        (found,) = self.generator.explain(next(self._encode(image)), resolved, phrases)
         hard = self.architecture == "hard"
         return AttentionPicture(image, found.pieces, found.attention, found.caption.text, hard)
 
     def set_search_defaults(self, **settings: Any) -> None:
         """Changes the search settings that this model uses by default. They are saved with it."""
-        self._record.search = self._settings(**settings)
+        self.generator.defaults = self.generator.settings(**settings)
 
-    def learn(self, data: PreparedData, words: str | Sequence[str]) -> Captioner:
+    def call(self, inputs: tf.Tensor | Batch) -> tf.Tensor:
+        """The best caption's token ids, for a batch of a data set, of pixels or of features."""
+        if not isinstance(inputs, dict):
+            inputs = {"pixels" if len(inputs.shape) == 4 else "features": inputs}
+        found = self.generator.search_graph(self._features(inputs), self.generator.defaults)
+        return found.tokens[:, 0]
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        """Keras's `predict`: each best caption's token ids, for photos or for packed features."""
+        mistakes.check_predict(x)
+        are_features = tuple(getattr(x, "shape", ()))[1:] == self.encoder.feature_shape
+        if not are_features and (is_one_photo(x) or isinstance(x, list | np.ndarray | tf.Tensor)):
+            x = np.stack([*self._pixels(x)])
+        if not are_features:
+            self.encoder.network()  # Loaded now, not while a graph is traced.
+        return super().predict(x, *args, **kwargs)
+
+    # Training
+
+    def compile(  # type: ignore[override]
+        self,
+        optimizer: keras.Optimizer | str | None = None,
+        *,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        label_smoothing: float = 0.1,
+        scheduled_sampling: ScheduledSampling | bool | None = None,
+        self_critical: bool = False,
+        encoder_learning_rate: float | None = None,
+        jit_compile: bool | str = False,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        auto_scale_loss: bool = True,
+        **refused: Any,
+    ) -> None:
+        """Chooses how `fit` trains. The loss is built in; the last four arguments are Keras's.
+
+        Args:
+            optimizer: By default AdamW, warmed up and decayed over the epochs given to `fit`.
+            learning_rate: The default optimiser's peak rate.
+            weight_decay: The default optimiser's; 0.1 by default.
+            label_smoothing: The share of each target that is spread over all words.
+            scheduled_sampling: A `ScheduledSampling`, or a bool. Only BLSTM-S has it by default.
+            self_critical: Trains on the CIDEr-D of sampled captions. For a trained model.
+            encoder_learning_rate: Fine-tunes the encoder too. For a trained model.
+        """
+        mistakes.check_compile(**refused)
+        if scheduled_sampling is None and not self_critical:
+            scheduled_sampling = self.default_sampling
+        self.recipe = Recipe.of_arguments(
+            self._usual_learning_rate(self_critical),
+            own_optimizer=optimizer is not None,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            label_smoothing=label_smoothing,
+            scheduled_sampling=scheduled_sampling,
+            self_critical=self_critical,
+            encoder_learning_rate=encoder_learning_rate,
+        )
+        self.objective = objective_of(self.recipe, self.decoders, self.clock)
+        with self._distribute_strategy.scope() if self._distribute_strategy else nullcontext():
+            self.encoder.set_trainable(encoder_learning_rate is not None)
+            self.backbone = self.encoder.private_network
+            super().compile(
+                self.recipe.default_optimizer(self.clock) if optimizer is None else optimizer,
+                # XLA compiles anew for each caption length, so it is never chosen unasked.
+                jit_compile=jit_compile is True,
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps_per_execution,
+                auto_scale_loss=auto_scale_loss,
+            )
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+            between_workers = workers_of(self.distribute_strategy).count > 1
+            self.meters = Meters(self.objective.metric_names, between_workers)
+
+    def data_needs(self) -> Needs:
+        """What `data.dataset` has to know of this model."""
+        rehearses = not (self.recipe.self_critical or self.encoder.trainable)
+        return Needs(
+            owner=self.clock,
+            vocabulary=self.vocabulary,
+            encoder=self.encoder,
+            epoch_seed=functools.partial(self.clock.epoch_seed, self.seed),
+            few_shapes=bool(self.jit_compile),
+            workers=workers_of(self.distribute_strategy),
+            rehearsal=self.rehearsal if rehearses else None,
+        )
+
+    def adapt(self, dataset: tf.data.Dataset) -> None:
+        """Measures the features' scale and words' frequencies, as `fit` does for a new model."""
+        mistakes.check_dataset(dataset, self.data_needs())
+        Measurer(dataset, self.encoder, self.vocabulary, self.standardize, self.decoders).adapt()
+
+    def is_adapted(self) -> bool:
+        return self.standardize.is_adapted() or is_trained(self.decoders)
+
+    def fit(  # type: ignore[override]
+        self,
+        x: tf.data.Dataset,
+        y: None = None,
+        batch_size: None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: list[keras.callbacks.Callback] | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit`, on a data set from `data.dataset("train", model)`."""
+        self._assert_compile_called("fit")
+        validation, steps = kwargs.get("validation_data"), kwargs.get("steps_per_epoch")
+        for dataset in [x] if validation is None else [x, validation]:
+            mistakes.check_dataset(dataset, self.data_needs())
+        mistakes.check_fit(self.recipe, is_trained(self.decoders), batch_size, callbacks or ())
+        run = FitRun(self, x, callbacks or ())
+        with run.running(validation, epochs=epochs, steps_per_epoch=steps) as epochs_done:
+            kwargs["initial_epoch"] = max(epochs_done, kwargs.get("initial_epoch", 0))
+            kwargs["shuffle"] = False  # The data set shuffles itself, and Keras would warn.
+            return super().fit(x, y, None, epochs, verbose, run.callbacks, **kwargs)
+
+    def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
+        noise = self.clock.noise(self.seed)
+        with tf.GradientTape() as tape:
+            given = Given(self._features(batch), batch["tokens"], bool(self.jit_compile))
+            outcomes = [self.objective.outcome(each, given, noise, tape) for each in self.decoders]
+            loss = tf.reduce_sum(batch["weight"] * tf.add_n([each.loss for each in outcomes]))
+            loss = self.optimizer.scale_loss(loss)
+        variables = self.trainable_variables
+        gradients = tape.gradient(loss, [v.value for v in variables], unconnected_gradients="zero")
+        gradients, caption_losses = sum_over_replicas(
+            list(map(tf.convert_to_tensor, gradients)), [each.caption_losses for each in outcomes]
+        )
+        apply_gradients(self.optimizer, gradients, variables, self.recipe, self.backbone)
+        for decoder, total_and_count in zip(self.decoders, caption_losses, strict=True):
+            if total_and_count:
+                decoder.observe(tf.math.divide_no_nan(*total_and_count))
+        self.clock.tick()
+        return self.meters.report(outcomes)
+
+    def test_step(self, batch: Batch) -> dict[str, tf.Tensor]:
+        given = Given(self._features(batch), batch["tokens"], bool(self.jit_compile))
+        smoothing = self.recipe.label_smoothing
+        return self.meters.report([validation_outcome(d, given, smoothing) for d in self.decoders])
+
+    def train_on_batch(self, x: Batch, *args: Any, return_dict: bool = False, **kwargs: Any) -> Any:
+        """One step on a batch of `data.dataset`. The default optimiser is at its peak rate."""
+        self._assert_compile_called("train_on_batch")
+        mistakes.check_batch(x, self.data_needs())
+        if not self.is_adapted():
+            self.adapt(tf.data.Dataset.from_tensors(x))
+        self.clock.hold_at_peak()
+        self.make_train_function()
+        return self._on_batch(self.train_function, x, return_dict)
+
+    def test_on_batch(self, x: Batch, *args: Any, return_dict: bool = False, **kwargs: Any) -> Any:
+        self._assert_compile_called("test_on_batch")
+        mistakes.check_batch(x, self.data_needs())
+        self.make_test_function()
+        with self.meters.validating():
+            return self._on_batch(self.test_function, x, return_dict)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `evaluate`: the teacher-forced loss. `keras_caption.evaluate` scores captions."""
+        mistakes.check_batch(getattr(x, "element_spec", None), self.data_needs())
+        with self.meters.validating():
+            return super().evaluate(x, *args, **kwargs)
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return self.meters.current
+
+    # Copies with more words
+
+    def learn(self, data: PreparedData, words: str | Sequence[str]) -> Self:
         """A copy that also knows `words`, learned from every photo in `data`.
 
         Every other word keeps its id and its logits.
         """
-        from keras_caption.training.new_words import learn_words
+        mistakes.check_learner(self.decoders[0].words.tied, is_trained(self.decoders))
+        names = [words] if isinstance(words, str) else words
+        return self.taught(read_lesson(data, names, self.vocabulary, self.encoder))
 
-        return learn_words(self, data, [words] if isinstance(words, str) else words)
+    def taught(self, lesson: Lesson) -> Self:
+        with float32_policy():
+            student = self._copy(lesson.tokens, detected=lesson.detect)
+        teach(student.generator, lesson, len(self.vocabulary))
+        learned = [*self.metadata.get("learned_words", []), *lesson.tokens]
+        student.metadata["learned_words"] = list(dict.fromkeys(learned))
+        student.metadata.pop("scores", None)
+        return student
 
     def extended(
-        self, vocabulary: Vocabulary, *, seed: int | None = None, dropout: float | None = None
-    ) -> Captioner:
-        """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay."""
+        self,
+        vocabulary: Vocabulary,
+        *,
+        seed: int | None = None,
+        dropout: float | None = None,
+        rehearse: bool = True,
+    ) -> Self:
+        """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay.
+
+        Args:
+            rehearse: If this model reads only summaries, the copy also trains on this model's
+                captions of photos that it remembers, and so keeps what it knew. Turn it off for
+                a new domain or language.
+        """
         if vocabulary.tokenizer != self.vocabulary.tokenizer:
             raise CaptionError(
                 f"The model's tokenizer is {self.vocabulary.tokenizer!r}, so it cannot take the "
                 f"words of a {vocabulary.tokenizer!r} vocabulary."
             )
-        copy = self._copy(vocabulary.words, seed=seed, dropout=dropout)
+        twin = self._copy(vocabulary.words, seed=seed, dropout=dropout)
         # By this, a checkpoint tells runs from different starting models apart.
-        weights = hashlib.sha256(b"".join(w.numpy().tobytes() for w in self.trainable_weights))
-        copy.metadata["started_from"] = f"weights {weights.hexdigest()[:8]}"
-        longest = max(vocabulary.max_length, self._settings().max_length)
-        copy.set_search_defaults(max_length=longest)
-        return copy
+        twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"
+        longest = max(vocabulary.max_length, self.generator.defaults.max_length)
+        twin.set_search_defaults(max_length=longest)
+        twin.rehearsal = Rehearsal.of(self.generator) if rehearse else None
+        return twin
+
+    # Saving and exporting
+
+    def save(  # type: ignore[override]
+        self,
+        filepath: PathLike,
+        overwrite: bool = True,
+        *,
+        include_optimizer: bool = True,
+        include_encoder: bool = False,
+    ) -> None:
+        """Writes one `.keras` file.
+
+        Args:
+            include_optimizer: A compiled model's optimiser state triples the size.
+            include_encoder: For use offline. Your own or a fine-tuned encoder is always included.
+        """
+        if Path(filepath).suffix != ".keras":
+            raise CaptionError(f"A model's file name must end in .keras, but is {filepath}.")
+        if not overwrite and Path(filepath).exists():
+            raise CaptionError(f"{filepath} exists. Choose another name, or allow overwriting.")
+        with ExitStack() as restore, atomic_path(filepath) as partial:
+            if include_encoder and self.backbone is None:
+                self.backbone = self.encoder.network()
+                restore.callback(setattr, self, "backbone", None)
+                restore.callback(delattr, self, "backbone")  # Only this makes Keras forget it.
+            if not include_optimizer and self.compiled:  # Keras ignores that argument.
+                restore.callback(setattr, self, "optimizer", self.optimizer)
+                restore.callback(setattr, self, "compiled", True)
+                self.optimizer, self.compiled = None, False
+            keras.saving.save_model(self, partial)
 
     def export(  # type: ignore[override]
         self, filepath: PathLike, format: str = "tf_saved_model", *args: Any, **options: Any
     ) -> None:
         """Writes a SavedModel, or with `format="tflite"` a TFLite bundle, and checks it."""
-        from keras_caption.export.api import export_model
+        export_model(self.pipeline(), filepath, format, *args, **options)
 
-        export_model(self, filepath, format, *args, **options)
+    def pipeline(self) -> Pipeline:
+        """The parts that an export is made of, in float32 whatever the model was trained in."""
+        with float32_policy():
+            plain = self if self.compute_dtype == "float32" else self._copy()
+        return Pipeline(self.architecture, plain.encoder, plain.generator)
 
-    def call(self, inputs: tf.Tensor | dict[str, tf.Tensor]) -> tf.Tensor:
-        """The best caption's token ids, for a batch of a data set, of pixels or of features."""
-        if not isinstance(inputs, dict):
-            inputs = {"pixels" if len(inputs.shape) == 4 else "features": inputs}
-        features = self._standardized(inputs)
-        return inference.search(list(self.decoders), features, self._settings()).tokens[:, 0]
+    def get_config(self) -> dict[str, Any]:
+        encoder = self.encoder.get_config(stored=self.backbone is not None)
+        chosen = {name: encoder.pop(name) for name in ("encoder", "grid_size")}
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "architecture": self.architecture,
+            "arguments": {**chosen, **self.blueprint.arguments},
+            "vocabulary": self.vocabulary.get_config(),
+            "search": dataclasses.asdict(self.generator.defaults),
+            "memory_size": self.decoders[0].sizes.memory,
+            "detected": list(self.decoders[0].sizes.detected),
+            **encoder,
+            "metadata": copy.deepcopy(self.metadata),
+        }
 
-    def _settings(self, **changes: Any) -> SearchSettings:
-        """The model's search settings with some changed. `None` changes nothing."""
-        known = [field.name for field in dataclasses.fields(SearchSettings)]
-        if unknown := changes.keys() - known:
-            raise TypeError(f"Unknown settings {sorted(unknown)}. The search takes {known}.")
-        given = {name: value for name, value in changes.items() if value is not None}
-        settings = dataclasses.replace(self._record.search, **given)
-        inference.in_direction(self.decoders, settings.direction)
-        return settings
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = current_config(config)
+        return cls._built(config, Encoder.from_config({**config, **config["arguments"]}))
 
-    def _require_attention(self) -> None:
-        if not self.decoders[0].attends:
-            raise CaptionError(
-                f"The architecture {self.architecture!r} has no attention to show. "
-                "Use a soft, hard or transformer model."
-            )
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        return {
+            "optimizer": None
+            if self.recipe.learning_rate
+            else keras.optimizers.serialize(optimizer),
+            "loss_scaled": optimizer is not self.optimizer,
+            "jit_compile": bool(self.jit_compile),
+            "recipe": self.recipe.as_arguments(),
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        if not config:
+            return
+        optimizer = config["optimizer"] and keras.optimizers.deserialize(config["optimizer"])
+        arguments = arguments_from(config["recipe"])
+        self.compile(
+            optimizer, jit_compile=config["jit_compile"], auto_scale_loss=False, **arguments
+        )
+        if config["loss_scaled"]:
+            self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
+            self.optimizer.build(self.trainable_variables)
+
+    @classmethod
+    def _built(cls, config: dict[str, Any], encoder: Encoder) -> Self:
+        model = cls(
+            Vocabulary(**config["vocabulary"]),
+            name=config["name"],
+            _memory_size=config["memory_size"],
+            _detected=config["detected"],
+            **{**config["arguments"], "encoder": encoder},
+        )
+        model.set_search_defaults(**config["search"])
+        model.metadata.update(config["metadata"])
+        return model
+
+    def _copy(self, words: Iterable[str] = (), detected: bool = False, **arguments: Any) -> Self:
+        """An uncompiled copy in the current dtype policy, with any new words after the old."""
+        config, words = self.get_config(), list(words)
+        config["vocabulary"]["words"] += words
+        if detected:
+            ids = map(Vocabulary(**config["vocabulary"]).ids.get, words)
+            config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))
+        config["arguments"].update({k: v for k, v in arguments.items() if v is not None})
+        twin = self._built(config, self.encoder)
+        twin.standardize.set_weights(self.standardize.get_weights())
+        for old, new in zip(self.decoders, twin.decoders, strict=True):
+            copy_into_larger(old, new)
+        if len(twin.vocabulary) > len(self.vocabulary):
+            twin.metadata.pop("scores", None)
+        return twin
+
+    def _pixels(self, photos: Any) -> Iterator[np.ndarray]:
+        for photo in [photos] if is_one_photo(photos) else photos:
+            yield load_pixels(photo, self.encoder.image_size)
 
     def _encode(self, photos: Any) -> Iterator[np.ndarray]:
-        size = self._encoder.image_size
-        remaining = iter([photos] if is_one_photo(photos) else photos)
-        while batch := list(itertools.islice(remaining, _PHOTOS_AT_ONCE)):
-            yield self._encoder.encode(np.stack([load_pixels(photo, size) for photo in batch]))
+        pixels = self._pixels(photos)
+        while batch := list(itertools.islice(pixels, _PHOTOS_AT_ONCE)):
+            yield self.encoder.encode(np.stack(batch))
+
+    def _features(self, batch: Batch) -> Features:
+        packed = batch["features"] if "features" in batch else self.encoder(batch["pixels"])
+        return self.standardize(packed)
+
+    def _usual_learning_rate(self, self_critical: bool) -> float:
+        if self_critical:
+            return SELF_CRITICAL_LEARNING_RATE
+        # Running an interrupted cell again must ask for the same run, though the weights moved.
+        if self.clock.interrupted and self.recipe.learning_rate:
+            return self.recipe.learning_rate
+        return self.default_learning_rate / (3 if is_trained(self.decoders) else 1)
+
+    def _on_batch(self, function: Callable[..., Any], batch: Batch, return_dict: bool) -> Any:
+        """Keras's own methods would wrap the batch in a tuple of inputs and targets."""
+        self.reset_metrics()
+        logs = {name: float(value) for name, value in function(iter([batch])).items()}
+        return logs if return_dict else [logs[meter.name] for meter in self.metrics]
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Everything is built already, and Keras's attempt fails between workers."""

@@ -8,12 +8,15 @@ import keras
 import tensorflow as tf
 
 from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.layers.cells import FusedLSTMCell, LSTMState
-from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes, image_vector
-from keras_caption.layers.linear import Linear, shape_of
-from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
+from keras_caption.layers.features import Features
+from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
+from keras_caption.noise import Noise
+from keras_caption.shapes import shape_of
 
 
 def scaled_tanh(values: tf.Tensor) -> tf.Tensor:
@@ -24,12 +27,12 @@ class MultimodalDecoder(Decoder):
     def __init__(self, sizes: Sizes, multimodal_dim: int):
         super().__init__(sizes)
         self.cell = FusedLSTMCell(sizes.embedding, sizes.units)
-        self.image = Linear(2 * sizes.channels, multimodal_dim, use_bias=False)
+        self.image = Linear(sizes.vector, multimodal_dim, use_bias=False)
         self.text = Linear(sizes.embedding + sizes.units, multimodal_dim)
         self.intermediate = Linear(multimodal_dim, sizes.embedding)
 
-    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
-        image = self.image(dropout(image_vector(features), self.sizes.dropout, noise))
+    def read(self, features: Features, noise: Noise | None) -> Context:
+        image = self.image(self.dropout(features.vector(), noise))
         return {"image": image[:, None]}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> LSTMState:
@@ -39,11 +42,11 @@ class MultimodalDecoder(Decoder):
         self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
     ) -> tuple[tf.Tensor, LSTMState, Extras]:
         # The image never enters the recurrence.
-        state = self.cell([embedded], state, context.get("active"))
+        state = self.cell([embedded], state)
         return self.text(tf.concat([embedded, state[0]], axis=-1)) + context["image"], state, {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
-        multimodal = dropout(scaled_tanh(hidden), self.sizes.dropout, noise)
+        multimodal = self.dropout(scaled_tanh(hidden), noise)
         return scaled_tanh(self.intermediate(multimodal))
 
 
@@ -61,12 +64,12 @@ class MultimodalRNN(Captioner):
     def __init__(
         self,
         vocabulary: Vocabulary,
-        encoder: str = DEFAULT_ENCODER,
+        encoder: str | Encoder = DEFAULT_ENCODER,
         *,
         multimodal_dim: int = 512,
         **kwargs: Any,
     ):
-        super().__init__(vocabulary, encoder, _options={"multimodal_dim": multimodal_dim}, **kwargs)
+        super().__init__(vocabulary, encoder, multimodal_dim=multimodal_dim, **kwargs)
 
-    def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
-        return [MultimodalDecoder(sizes, options["multimodal_dim"])]
+    def make_decoders(self, sizes: Sizes, multimodal_dim: int) -> list[Decoder]:
+        return [MultimodalDecoder(sizes, multimodal_dim)]

@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.layers.cells import FusedLSTMCell, LSTMState
-from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes, image_vector
-from keras_caption.layers.linear import Linear, shape_of
-from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
+from keras_caption.layers.features import Features
+from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
+from keras_caption.noise import Noise
+from keras_caption.shapes import shape_of
 
 _HOLD = 3.0  # a gate bias under which a cell keeps its content for a whole caption
 
@@ -20,7 +22,7 @@ _HOLD = 3.0  # a gate bias under which a cell keeps its content for a whole capt
 class ShowAndTellDecoder(Decoder):
     def __init__(self, sizes: Sizes):
         super().__init__(sizes)
-        self.image = Linear(2 * sizes.channels, sizes.embedding)
+        self.image = Linear(sizes.vector, sizes.embedding)
         self.cell = FusedLSTMCell(sizes.embedding, sizes.units)
         self.to_words = Linear(sizes.units, sizes.embedding)
         # The image has to last, so half of the cells start out shut to words and slow to forget.
@@ -29,11 +31,11 @@ class ShowAndTellDecoder(Decoder):
         self.cell.gates.bias.assign(np.concatenate([-holds, 1 + holds, zeros, zeros]))
         self._open_to_image = np.concatenate([2 * holds, zeros, zeros, zeros])[None]
 
-    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
-        image = self.image(dropout(image_vector(features), self.sizes.dropout, noise))
+    def read(self, features: Features, noise: Noise | None) -> Context:
+        image = self.image(self.dropout(features.vector(), noise))
         empty = self.cell.zero_state(shape_of(image)[0], 1)
         opened = tf.constant(self._open_to_image, image.dtype)
-        return {"state": self.cell([image[:, None]], empty, None, opened)}
+        return {"state": self.cell([image[:, None]], empty, opened)}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> LSTMState:
         output, memory = context["state"]
@@ -42,11 +44,11 @@ class ShowAndTellDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: LSTMState, noise: Noise | None
     ) -> tuple[tf.Tensor, LSTMState, Extras]:
-        state = self.cell([embedded], state, context.get("active"))
+        state = self.cell([embedded], state)
         return state[0], state, {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
-        return self.to_words(dropout(hidden, self.sizes.dropout, noise))
+        return self.to_words(self.dropout(hidden, noise))
 
 
 @keras.saving.register_keras_serializable("keras_caption")
@@ -55,5 +57,5 @@ class ShowAndTell(Captioner):
 
     architecture = "nic"
 
-    def _make_decoders(self, sizes: Sizes) -> list[Decoder]:
+    def make_decoders(self, sizes: Sizes) -> list[Decoder]:
         return [ShowAndTellDecoder(sizes)]

@@ -8,20 +8,22 @@ import keras
 import tensorflow as tf
 
 from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.layers.attention import AdditiveAttention
 from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
-from keras_caption.layers.linear import Linear, per_lane, shape_of
-from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.features import Features
+from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
+from keras_caption.noise import Noise, dropout
+from keras_caption.shapes import per_lane, shape_of
 
 State = dict[str, Any]
 
 # With more REINFORCE its noise drowns the attention's gradient; with more entropy it stays even.
 _HARD_DEFAULTS = {"reinforce_weight": 0.1, "entropy_weight": 0.001}
-_EARLIER_HARD_DEFAULTS = {"reinforce_weight": 1.0, "entropy_weight": 0.01}  # in some checkpoints
 
 
 class AttentionDecoder(Decoder):
@@ -40,12 +42,12 @@ class AttentionDecoder(Decoder):
         self.cell = FusedLSTMCell(2 * width, sizes.units)
         self.deep_output = Linear(sizes.units + width, width)
 
-    def read(self, features: tf.Tensor, noise: Noise | None) -> Context:
-        features = dropout(features, self.sizes.dropout / 2, noise)
-        places = tf.nn.relu(self.location(features[:, 1:]))
+    def read(self, features: Features, noise: Noise | None) -> Context:
+        summary, grid = (dropout(part, self.sizes.dropout / 2, noise) for part in features)
+        annotations = tf.nn.relu(self.location(grid))
         # Each a_i also carries the encoder's summary, which a grid alone would leave unused.
-        values = places + self.whole(features[:, :1])
-        return {"values": values, "keys": self.attention.keys(places)}
+        values = annotations + self.whole(summary)[:, None]
+        return {"values": values, "keys": self.attention.keys(annotations)}
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> State:
         initial = tf.tanh(self.initial_state(tf.reduce_mean(context["values"], axis=1)))
@@ -54,12 +56,12 @@ class AttentionDecoder(Decoder):
     def step(
         self, embedded: tf.Tensor, context: Context, state: State, noise: Noise | None
     ) -> tuple[tf.Tensor, State, Extras]:
-        previous, active = state["lstm"][0], context.get("active")
-        logits = self.attention(context["keys"], previous, active)
+        previous = state["lstm"][0]
+        logits = self.attention(context["keys"], previous)
         weights, extras = self.look(logits, context, state, noise)
         attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
         attended *= tf.sigmoid(self.gate(previous))
-        lstm = self.cell([embedded, attended], state["lstm"], active)
+        lstm = self.cell([embedded, attended], state["lstm"])
         return tf.concat([embedded, lstm[0], attended], axis=-1), {**state, "lstm": lstm}, extras
 
     def look(
@@ -69,11 +71,11 @@ class AttentionDecoder(Decoder):
         raise NotImplementedError
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
-        width, rate = self.sizes.embedding, self.sizes.dropout
+        width = self.sizes.embedding
         embedded, rest = tf.split(hidden, [width, self.sizes.units + width], axis=-1)
         # The word enters at the embedding's own scale, not at that of the LSTM's input.
         word = embedded * (1 / self.words.input_scale)
-        return dropout(tf.tanh(word + self.deep_output(dropout(rest, rate, noise))), rate, noise)
+        return self.dropout(tf.tanh(word + self.deep_output(self.dropout(rest, noise))), noise)
 
 
 class SoftAttentionDecoder(AttentionDecoder):
@@ -162,7 +164,7 @@ class ShowAttendAndTell(Captioner):
     def __init__(
         self,
         vocabulary: Vocabulary,
-        encoder: str = DEFAULT_ENCODER,
+        encoder: str | Encoder = DEFAULT_ENCODER,
         *,
         attention: str = "soft",
         attention_dim: int = 64,
@@ -182,20 +184,23 @@ class ShowAttendAndTell(Captioner):
             **hard,
             **defaults,
         }
-        super().__init__(vocabulary, encoder, _options=options, **kwargs)
+        super().__init__(vocabulary, encoder, **options, **kwargs)
         self.architecture = attention
-        self._left_to_default = tuple(defaults)
+        self.left_to_default = tuple(defaults)
 
-    def _earlier_defaults(self) -> dict[str, Any]:
-        return {name: _EARLIER_HARD_DEFAULTS[name] for name in self._left_to_default}
-
-    def _take_earlier_defaults(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            self._record.arguments[name] = value
+    def set_loss_weights(self, **weights: float) -> None:
+        """For a checkpoint whose run began with other defaults."""
+        self.blueprint.arguments.update(weights)
+        for name, value in weights.items():
             setattr(self.decoders[0], name, value)
-            self.train_function = None
+        self.train_function = None
 
-    def _make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
+    def make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
+        if not sizes.locations:
+            raise CaptionError(
+                "Show, Attend and Tell looks at a grid, and here is only a summary of each image. "
+                "Choose the architecture transformer, nic, blstm or mrnn, or features with a grid."
+            )
         width = options["attention_dim"]
         if options["attention"] == "soft":
             return [SoftAttentionDecoder(sizes, width, options["penalty_weight"])]

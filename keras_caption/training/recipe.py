@@ -40,6 +40,20 @@ class Recipe:
         if self.self_critical and self.scheduled_sampling:
             raise CaptionError("Self-critical training already feeds the model its own samples.")
 
+    @classmethod
+    def of_arguments(cls, usual_rate: float, own_optimizer: bool, **given: Any) -> Recipe:
+        """From `compile`'s arguments, once `scheduled_sampling` has its default."""
+        for name in ("learning_rate", "weight_decay"):
+            if own_optimizer and given[name] is not None:
+                raise CaptionError(f"Give {name} to your optimizer, or leave the optimizer out.")
+        if not own_optimizer and given["learning_rate"] is None:
+            given["learning_rate"] = usual_rate
+        sampling = given["scheduled_sampling"]
+        given["scheduled_sampling"] = ScheduledSampling() if sampling is True else sampling or None
+        if given["weight_decay"] == WEIGHT_DECAY:  # To a checkpoint, it is the same run.
+            given["weight_decay"] = None
+        return cls(**given)
+
     def default_optimizer(self, clock: Clock) -> keras.Optimizer:
         assert self.learning_rate is not None
         optimizer = keras.optimizers.AdamW(

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.layers.linear import shape_of
+from keras_caption.shapes import shape_of
 from keras_caption.tokens import PAD
 
 _ORDERS = 4

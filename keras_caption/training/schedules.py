@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.layers.noise import Noise
+from keras_caption.noise import Noise
 
 SCHEDULES = ("linear", "exponential", "inverse-sigmoid")
 
@@ -24,11 +24,21 @@ class Clock:
 
     def __init__(self) -> None:
         self.epoch = 0
+        self.interrupted = False  # whether the last run broke off
         self._values = tf.Variable([0, 0, 1, 1], trainable=False)  # epoch, step, epochs, steps
 
     def begin_epoch(self, epoch: int, epochs: int, steps: int) -> None:
         self.epoch = epoch
         self._values.assign([epoch, 0, epochs, steps])
+
+    def hold_at_peak(self) -> None:
+        """For single steps outside `fit`, which belong to no run of a known length."""
+        _, step, _, _ = self._values.numpy()
+        self._values.assign([1, step, round(2 / _WARM_UP), 1])
+
+    def epoch_seed(self, seed: int) -> int:
+        """For the order of the data."""
+        return (seed << 24) + self.epoch + 1
 
     def tick(self) -> None:
         self._values.assign_add([0, 1, 0, 0])

@@ -10,9 +10,11 @@ import tensorflow as tf
 from keras_caption.decoding.rules import IMPOSSIBLE, forbidden_at
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.decoding.steps import stepper_of
 from keras_caption.layers.decoder import Decoder
-from keras_caption.layers.noise import Noise
+from keras_caption.layers.features import Features
 from keras_caption.layers.words import Words
+from keras_caption.noise import Noise
 from keras_caption.tokens import PAD
 from keras_caption.training.reward import CiderReward
 from keras_caption.training.teacher_forcing import Criterion, Outcome, token_losses
@@ -25,7 +27,7 @@ POLICY = SamplingSettings(temperature=0.25, top_k=8)
 
 def self_critical_outcome(
     decoder: Decoder,
-    features: tf.Tensor,
+    features: Features,
     references: tf.Tensor,
     reward: CiderReward,
     search: SearchSettings,
@@ -38,7 +40,7 @@ def self_critical_outcome(
     with tape.stop_recording():
         settings = dataclasses.replace(search, no_repeat_ngram=0)
         state = decoder.start(context, SAMPLES, settings.max_length + 1, None)
-        step = decoder.step_function(context)
+        step = stepper_of(decoder, context).step
         samples = sample(step, state, settings, POLICY, noise).tokens
         if not static_shapes:
             longest = tf.reduce_max(tf.math.count_nonzero(samples, axis=-1, dtype=tf.int32))

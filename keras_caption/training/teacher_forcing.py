@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.decoding.forced import inputs_and_targets
 from keras_caption.layers.decoder import Context, Decoder, Extras, Feed
-from keras_caption.layers.linear import flatten
-from keras_caption.layers.noise import Noise, dropout
-from keras_caption.tokens import END, PAD, START
+from keras_caption.noise import Noise, dropout
+from keras_caption.shapes import flatten
+from keras_caption.tokens import END, PAD
 
 # Outputs `[tokens, width]`, their targets and their times, to each token's two losses.
 Criterion = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
@@ -29,12 +30,7 @@ class TokenLosses(NamedTuple):
 class Outcome(NamedTuple):
     loss: tf.Tensor  # [images], summed over captions and tokens
     reports: dict[str, tuple[tf.Tensor, tf.Tensor]]  # name to (sum, count)
-
-
-def inputs_and_targets(tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`[images, lanes, time]` to two `[time, images, lanes]`, the inputs one word behind."""
-    targets = tf.transpose(tokens, [2, 0, 1])
-    return tf.pad(targets[:-1], [[1, 0], [0, 0], [0, 0]], constant_values=START), targets
+    caption_losses: tuple[tf.Tensor, ...] = ()  # (the sum of captions' mean losses, their number)
 
 
 def token_losses(
@@ -86,8 +82,7 @@ def likelihood_outcome(
     means = tf.math.divide_no_nan(tf.reduce_sum(cross_entropy, axis=0), lengths)
     sums = {"loss": loss, "cross_entropy": cross_entropy, **terms}
     reports = {name: (tf.reduce_sum(values), count) for name, values in sums.items()}
-    reports["caption_mean"] = (tf.reduce_sum(means), tf.reduce_sum(tf.sign(lengths)))
-    return Outcome(loss, reports)
+    return Outcome(loss, reports, (tf.reduce_sum(means), tf.reduce_sum(tf.sign(lengths))))
 
 
 def _sampling_feed(

@@ -78,8 +78,8 @@ def evaluate(
     if results is not None:
         write_results(results, trials[0])
     if report is not None:
-        title = f"{data._manifest.source_name}, {split} split"
-        write_page(report, title, scores, warnings, trials, data._photos(split))
+        title = f"{data.photos.manifest.source_name}, {split} split"
+        write_page(report, title, scores, warnings, trials, data.photos.images(split))
     return scores
 
 

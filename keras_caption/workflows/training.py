@@ -12,15 +12,16 @@ import keras
 import tensorflow as tf
 
 from keras_caption import models
-from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE
+from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUMMARY_ARCHITECTURE
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.encoders.registry import TEXT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, locked
+from keras_caption.models.caption_scores import CaptionScores
+from keras_caption.models.checkpoint import Checkpoint
 from keras_caption.models.loading import load
 from keras_caption.pictures.curves import plot_curves
-from keras_caption.training.caption_scores import CaptionScores
-from keras_caption.training.checkpoint import Checkpoint
 from keras_caption.training.strategies import workers_of
 
 MODEL_FILE = "model.keras"
@@ -36,6 +37,7 @@ class Plan:
     batch_size: int | None = None
     patience: int | None = None
     seed: int = 0
+    rehearse: bool = True
     vocabulary: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     compile: dict[str, Any] = field(default_factory=dict)
@@ -70,7 +72,7 @@ def default_epochs(images: int, plan: Plan) -> int:
 def _fit(
     data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int
 ) -> list[dict[str, float]]:
-    epochs = plan.epochs or default_epochs(data._split("train").images, plan)
+    epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     with strategy.scope():
         model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
         model.compile(**plan.compile)
@@ -80,7 +82,7 @@ def _fit(
     if "val" in data.splits:
         validation = data.dataset("val", model, plan.batch_size)
         callbacks.append(CaptionScores(data, folder / MODEL_FILE, patience=plan.patience))
-    is_chief = not model._workers().index
+    is_chief = not workers_of(strategy).index
     if is_chief:
         callbacks += _loggers(folder, checkpoint)
     model.fit(
@@ -91,13 +93,21 @@ def _fit(
     return checkpoint.history
 
 
+def _training_scenes(data: PreparedData) -> int:
+    if data.text is None:
+        return data.photos.split("train").images
+    return data.splits.get("train", 0) + len(data.text.scenes)
+
+
 def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
     if plan.compile.get("self_critical"):
         raise CaptionError("--self-critical is a second phase. Name a trained model with --from.")
-    _check_bidirectional(plan, plan.architecture)
-    class_name, arguments = ARCHITECTURES[plan.architecture or DEFAULT_ARCHITECTURE]
+    chosen = {**({"encoder": TEXT_ENCODER, "grid_size": 0} if data.text else {}), **plan.model}
+    usual = SUMMARY_ARCHITECTURE if chosen.get("grid_size") == 0 else DEFAULT_ARCHITECTURE
+    _check_bidirectional(plan, plan.architecture or usual)
+    class_name, arguments = ARCHITECTURES[plan.architecture or usual]
     vocabulary = Vocabulary.from_captions(data.captions("train"), **plan.vocabulary)
-    return getattr(models, class_name)(vocabulary, seed=plan.seed, **arguments, **plan.model)
+    return getattr(models, class_name)(vocabulary, seed=plan.seed, **arguments, **chosen)
 
 
 def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
@@ -117,7 +127,9 @@ def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
             )
     options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
     vocabulary = Vocabulary.from_captions(data.captions("train"), **options)
-    return base.extended(vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"))
+    return base.extended(
+        vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"), rehearse=plan.rehearse
+    )
 
 
 def _check_bidirectional(plan: Plan, architecture: str | None) -> None:

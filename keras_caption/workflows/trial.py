@@ -14,9 +14,9 @@ from keras_caption.metrics.review import Review
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
+    from keras_caption.decoding.generator import Explained
     from keras_caption.decoding.settings import SearchSettings
     from keras_caption.models.captioner import Captioner
-    from keras_caption.models.writer import Explained
 
 _IMAGES_AT_ONCE = 128
 _IMAGES_FOR_A_FIRM_SCORE = 100
@@ -43,20 +43,23 @@ class Trial:
         explain: bool = False,
         **review_options: Any,
     ) -> Trial:
-        search, record = model._settings(**settings), getattr(model, "training_record", None)
-        entries = [entry for split in splits for entry in data._entries(split)]
+        search, record = (
+            model.generator.settings(**settings),
+            getattr(model, "training_record", None),
+        )
+        entries = [entry for split in splits for entry in data.photos.entries(split)]
         explained: list[Explained] = []
         captions: list[Caption] = []
         for split in splits:
-            if explain and model.decoders[0].attends:
-                for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
-                    explained += model._writer.explain(features, search)
+            if explain and model.generator.attends:
+                for features in data.photos.features(split, model.encoder, _IMAGES_AT_ONCE):
+                    explained += model.generator.explain(features, search)
                 captions = [each.caption for each in explained]
             else:
                 captions += search_split(model, data, split, search)
         texts, references = [each.text for each in captions], [each.captions for each in entries]
         review = Review(texts, references, trained_on=record, **review_options)
-        photos = itertools.chain.from_iterable(map(data._photos, splits))
+        photos = itertools.chain.from_iterable(map(data.photos.images, splits))
         seen = record.has_photos(photos).nonzero()[0].tolist() if record else []
         return cls(name, entries, captions, explained, review, set(seen))
 
@@ -70,8 +73,8 @@ def search_split(
 ) -> list[Caption]:
     """The best caption of each image, in the split's order."""
     captions: list[Caption] = []
-    for features in data._features(split, model._encoder, _IMAGES_AT_ONCE):
-        captions += [found[0] for found in model._writer.search(features, settings)]
+    for features in data.photos.features(split, model.encoder, _IMAGES_AT_ONCE):
+        captions += [found[0] for found in model.generator.search(features, settings)]
         if limit is not None and len(captions) >= limit:
             break
     return captions[:limit]

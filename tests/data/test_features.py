@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.data import features
+from keras_caption.data import feature_cache as features
 from keras_caption.data.images import load_pixels
 from keras_caption.encoders.encoder import Encoder
 from tests import support
@@ -16,14 +16,14 @@ def data(tmp_path, monkeypatch):
 
 
 def cache(data, encoder):
-    shards = [shard for split in data.splits for shard in data._split(split).shards]
+    shards = [shard for split in data.splits for shard in data.photos.split(split).shards]
     return features.cached_features(data.folder, shards, encoder)
 
 
 def test_cached_features_are_those_that_captioning_computes(data):
     encoder = Encoder("tiny")
-    pixels = np.stack([load_pixels(photo, 32) for photo in data._photos("train")])
-    (cached,) = data._features("train", encoder, 100)
+    pixels = np.stack([load_pixels(photo, 32) for photo in data.photos.images("train")])
+    (cached,) = data.photos.features("train", encoder, 100)
     np.testing.assert_allclose(cached, encoder.encode(pixels), atol=1e-3)
 
 
@@ -56,7 +56,7 @@ def test_a_cut_off_file_is_encoded_again(data):
 def test_a_flipped_bit_stops_training_and_names_the_file(data):
     model = support.tiny_model("nic", data.vocabulary)
     model.compile()
-    dataset, file = data.dataset("train", model), cache(data, model._encoder)[0]
+    dataset, file = data.dataset("train", model), cache(data, model.encoder)[0]
     damaged = bytearray(file.read_bytes())
     damaged[40] ^= 1
     file.write_bytes(damaged)
@@ -66,4 +66,6 @@ def test_a_flipped_bit_stops_training_and_names_the_file(data):
 
 
 def test_each_grid_has_its_own_cache(data):
-    assert not set(cache(data, Encoder("tiny", 2))) & set(cache(data, Encoder("tiny", 3)))
+    assert not set(cache(data, Encoder("tiny", grid_size=2))) & set(
+        cache(data, Encoder("tiny", grid_size=3))
+    )

@@ -6,9 +6,10 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.data.features import parse_features, write_features
+from keras_caption.data.feature_cache import parse_features, write_features
+from keras_caption.data.needs import Workers
 from keras_caption.data.rows import plan_rows
-from keras_caption.data.stream import Stream, Workers
+from keras_caption.data.stream import Stream
 from tests import support
 
 IMAGES, SHARDS = 120, 4
@@ -87,7 +88,7 @@ def test_a_dataset_follows_the_models_seed_and_epoch(ball_data):
     def order(seed, epoch):
         model = support.tiny_model("nic", ball_data.vocabulary, seed=seed)
         dataset = ball_data.dataset("train", model, batch_size=8)
-        model._training.clock.epoch = epoch
+        model.clock.epoch = epoch
         return next(iter(dataset))["tokens"].numpy().tolist()
 
     assert order(0, 1) == order(0, 1)
@@ -102,10 +103,10 @@ def test_a_high_unknown_rate_is_reported_with_its_remedy(ball_data, caplog):
 
 
 def test_a_view_streams_only_its_images(ball_data):
-    view = ball_data._where(lambda entry: "snow" in entry.name)
+    view = ball_data.where(lambda entry: "snow" in entry.name)
     model = support.tiny_model("nic", view.vocabulary)
     (batch,) = view.dataset("train", model, batch_size=4)
-    (features,) = view._features("train", model._encoder, 8)
+    (features,) = view.photos.features("train", model.encoder, 8)
     assert "coal" not in view.vocabulary
     assert sorted(tf.reduce_sum(batch["features"], [1, 2])) == sorted(
         tf.reduce_sum(features, [1, 2])

@@ -10,10 +10,11 @@ import tensorflow as tf
 from keras_caption import CaptionError
 from keras_caption.decoding.beam import beam_search
 from keras_caption.decoding.constraints import automaton
-from keras_caption.decoding.rules import IMPOSSIBLE, reverse_words
+from keras_caption.decoding.rules import IMPOSSIBLE
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
-from keras_caption.layers.noise import Noise
+from keras_caption.layers.decoder import reverse_words
+from keras_caption.noise import Noise
 from keras_caption.tokens import END, PAD, START
 
 SIZE, WORDS, CONTEXTS = 7, (4, 5, 6), 1009

@@ -1,12 +1,17 @@
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from keras_caption import CaptionError
-from keras_caption.encoders.encoder import Encoder, _area_pooling
+import keras_caption as kc
+from keras_caption.encoders import networks
+from keras_caption.encoders.backbone import NamedBackbone
+from keras_caption.encoders.layout import Layout
+from keras_caption.encoders.registry import ENCODERS
+from tests import support
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (1, 299, 299, 3), np.uint8)
+PIXELS = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
 
 
 @pytest.mark.parametrize(
@@ -18,39 +23,65 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (1, 299, 299, 3), np.uint8)
     ],
 )
 def test_keras_encoders_get_keras_preprocessing_and_give_the_stated_grid(name, preprocess):
-    encoder = Encoder(name)
-    network, spec = encoder.own_network(), encoder.spec
+    spec, scaled = ENCODERS[name], NamedBackbone(name).preprocessing(PIXELS)
+    network = networks.build(spec, pretrained=False)
     assert network.output.shape[1:] == (spec.native_grid, spec.native_grid, spec.channels)
-    seen = []
-
-    class Spy:
-        input = network.input
-
-        def __call__(self, inputs, training):
-            seen.append(tf.nest.flatten(inputs)[0])
-            return tf.zeros([1, *network.output.shape[1:]])
-
-    encoder._network = Spy()
-    pixels = PIXELS[:, : spec.image_size, : spec.image_size]
-    assert encoder(pixels).shape[1:] == encoder.feature_shape
-    np.testing.assert_allclose(seen[0], preprocess(pixels.astype(np.float32)), atol=1e-4)
+    np.testing.assert_allclose(scaled, preprocess(PIXELS.astype(np.float32)), atol=1e-4)
 
 
-@pytest.mark.parametrize(("source", "target"), [(16, 7), (14, 7), (7, 1), (8, 3)])
-def test_pooling_averages_by_area(source, target):
-    grid = np.random.default_rng(0).normal(size=(source, source))
-    enlarged = np.kron(grid, np.ones((target, target)))
-    expected = enlarged.reshape(target, source, target, source).mean(axis=(1, 3))
-    np.testing.assert_allclose(_area_pooling(source, target) @ grid.ravel(), expected.ravel(), 1e-4)
+@pytest.mark.parametrize(("rows", "columns", "side"), [(16, 16, 7), (7, 7, 1), (8, 5, 3)])
+def test_pooling_averages_by_area(rows, columns, side):
+    grid = np.random.default_rng(0).normal(size=(rows, columns)).astype(np.float32)
+    enlarged = np.kron(grid, np.ones((side, side)))
+    expected = enlarged.reshape(side, rows, side, columns).mean(axis=(1, 3))
+    output = keras.ops.convert_to_tensor(grid[None, :, :, None])
+    packed = Layout.of_output(output.shape[1:], None).pack(output, side)
+    np.testing.assert_allclose(packed[0, :, 0], [grid.mean(), *expected.ravel()], atol=1e-5)
 
 
-def test_other_weights_than_the_models_are_refused():
-    with pytest.raises(CaptionError, match="not those the model was trained with"):
-        Encoder("tiny", fingerprint="0123456789abcdef").network()
+def moved_bias(spec, pretrained):
+    network = support.tiny_network(spec, pretrained)
+    network.layers[1].bias.assign_add(np.full(16, 0.1, np.float32))
+    return network
+
+
+def moved_statistics(spec, pretrained):
+    network = support.tiny_network(spec, pretrained)
+    network.layers[2].moving_mean.assign_add(np.full(16, 0.1, np.float32))
+    return network
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"builder": f"{__name__}:moved_bias"},
+        {"builder": f"{__name__}:moved_statistics"},
+        {"mean": (0.0, 0.0, 0.0)},
+        {"bgr": True},
+    ],
+)
+def test_any_other_encoder_than_the_models_is_refused(change, trained, tmp_path, monkeypatch):
+    trained("nic").save(tmp_path / "model.keras")
+    monkeypatch.setitem(ENCODERS, "tiny", dataclasses.replace(ENCODERS["tiny"], **change))
+    with pytest.raises(kc.CaptionError, match="not those the model was trained with"):
+        kc.load(tmp_path).caption(PIXELS[0])
+
+
+def test_a_file_of_format_1_still_checks_its_encoders_kernels(monkeypatch):
+    untrained = dataclasses.replace(ENCODERS["tiny"], builder=f"{__name__}:other_kernels")
+    monkeypatch.setitem(ENCODERS, "tiny", untrained)
+    with pytest.raises(kc.CaptionError, match="not those the model was trained with"):
+        kc.load(support.FIXTURES / "models-v1" / "soft.keras").caption(PIXELS[0])
+
+
+def other_kernels(spec, pretrained):
+    return support.tiny_network(spec, pretrained=False)
 
 
 def test_unknown_names_and_grids_are_refused():
-    with pytest.raises(CaptionError, match="resnet18"):
-        Encoder("resnet19")
-    with pytest.raises(CaptionError, match="between 1 and 7"):
-        Encoder("resnet18", grid_size=8)
+    with pytest.raises(kc.CaptionError, match="resnet18"):
+        kc.Encoder("resnet19")
+    with pytest.raises(kc.CaptionError, match="between 0 and 7"):
+        kc.Encoder("resnet18", grid_size=8)
+    with pytest.raises(kc.CaptionError, match="its own preprocessing"):
+        kc.Encoder("resnet18", std=(1, 2, 3))

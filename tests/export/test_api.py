@@ -23,7 +23,7 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
     pieces = kc.Vocabulary(["dog", "##s", "'s", "狗"], "wordpiece")
     model = support.tiny_model("hard", pieces).extended(kc.Vocabulary(["café", "跑"], "wordpiece"))
-    model.backbone = model._encoder.own_network()
+    model.compile(encoder_learning_rate=1e-5)
     words = model.decoders[0].words
     words.bias.assign([0, 0, 0, -20] + [0] * 6)
     # No word may repeat and the end is dear, so a caption holds every word.
@@ -38,7 +38,7 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     assert not capsys.readouterr().out
 
     keras.config.set_dtype_policy("float32")
-    expected = model._copy().search(photo, **settings)[0]
+    expected = support.copy_of(model).search(photo, **settings)[0]
     assert all(word in expected[0].text for word in ("dog", "'s", "狗", "café", "跑"))
     with saved_model.served(tmp_path / "server") as predict:
         found = predict("beam_search", [photo.read_bytes()])

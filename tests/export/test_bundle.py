@@ -91,7 +91,9 @@ def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, bal
 def test_the_check_does_without_litert(exported, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     model = trained("soft")
-    bundle._check(model, model._settings(), "none", exported("soft", "tflite"))
+    bundle.check_bundle(
+        model.pipeline(), model.generator.settings(), "none", exported("soft", "tflite")
+    )
 
 
 def test_a_bundle_of_version_1_still_runs(balls):

@@ -7,6 +7,7 @@ import tensorflow as tf
 import keras_caption as kc
 from keras_caption.captions import Caption
 from keras_caption.export import bundle, check, saved_model
+from tests import support
 
 PROBES = check.probe_pixels(32)
 
@@ -19,7 +20,7 @@ def soft(trained):
 def test_one_stray_caption_passes_but_not_two_or_other_scores(soft):
     best = [beam[0] for beam in soft.search(PROBES)]
     stray = [Caption("ball", caption.score) for caption in best]
-    check.same_captions(soft, soft._settings(), PROBES, stray[:1] + best[1:])
+    check.same_captions(soft, soft.generator.settings(), PROBES, stray[:1] + best[1:])
     for wrong in (
         stray[:2] + best[2:],
         [Caption(text, score - 0.1) for text, score in best],
@@ -27,11 +28,11 @@ def test_one_stray_caption_passes_but_not_two_or_other_scores(soft):
         [beam[1] for beam in soft.search(PROBES)],
     ):
         with pytest.raises(kc.CaptionError, match="does not match the Keras model"):
-            check.same_captions(soft, soft._settings(), PROBES, wrong)
+            check.same_captions(soft, soft.generator.settings(), PROBES, wrong)
 
 
 def test_either_side_of_a_tie_passes(soft):
-    model = soft._copy()
+    model = support.copy_of(soft)
     words = model.decoders[0].words
     ball, twin = (model.vocabulary.tokens.index(word) for word in ("ball", "on"))
     for weight in (words.embedding, words.bias):
@@ -39,20 +40,22 @@ def test_either_side_of_a_tie_passes(soft):
         values[twin] = values[ball]
         weight.assign(values)
     runners_up = [beam[1] for beam in model.search(PROBES)]
-    check.same_captions(model, model._settings(), PROBES, runners_up)
+    check.same_captions(model, model.generator.settings(), PROBES, runners_up)
 
 
 @pytest.mark.parametrize("quantize", ["none", "dynamic"])
 def test_a_file_with_other_weights_fails(soft, exported, quantize):
-    changed = soft._copy()
+    changed = support.copy_of(soft)
     embedding = changed.decoders[0].words.embedding
     embedding.assign(embedding.numpy()[::-1])
     with pytest.raises(kc.CaptionError, match="does not match"):
-        bundle._check(changed, changed._settings(), quantize, exported("soft", "tflite"))
+        bundle.check_bundle(
+            changed.pipeline(), changed.generator.settings(), quantize, exported("soft", "tflite")
+        )
 
 
 def test_a_quantised_encoder_may_be_noisy_but_not_wrong(soft):
-    features = np.asarray(soft.standardize(soft._encoder.encode(PROBES)))
+    features = np.asarray(soft.standardize(soft.encoder.encode(PROBES)).pack())
     noise = np.random.RandomState(0).normal(size=features.shape) * features.std()
     check.similar_features(soft, PROBES, features + 0.2 * noise)
     for wrong in (noise, features * np.nan, features * 0):

@@ -72,7 +72,9 @@ def test_attention_is_that_of_keras_and_padded(predict, trained, balls):
     model, paths = trained("soft"), list(balls)[:2]
     found = predict("attention", [path.read_bytes() for path in paths])
     assert found["attention"].shape == (2, 10, 2, 2)
-    explained = model._writer.explain(next(model._encode(paths)), model._settings())
+    explained = model.generator.explain(
+        support.features_of(model, *paths), model.generator.settings()
+    )
     for path, words, maps, expected in zip(
         paths, found["words"], found["attention"], explained, strict=True
     ):
@@ -90,7 +92,7 @@ def test_only_the_weights_in_use_are_stored_and_each_once(exported, trained):
         np.prod(shape) for shape in checkpoint.get_variable_to_shape_map().values() if shape
     )
     decoder = model.decoders[0].trainable_weights
-    used = [*model._encoder.network().weights, *model.standardize.weights, *decoder]
+    used = [*model.encoder.network().weights, *model.standardize.weights, *decoder]
     assert stored == sum(np.prod(weight.shape) for weight in used)
 
 

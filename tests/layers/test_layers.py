@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_caption.layers.active import ActiveSteps
+from keras_caption.layers.active_lanes import ActiveLanes
 from keras_caption.layers.cells import FusedLSTMCell
-from keras_caption.layers.noise import Noise, dropout
 from keras_caption.layers.words import Words
+from keras_caption.noise import Noise, dropout
 
 
 def normal(*shape, seed=0):
@@ -27,9 +27,9 @@ def test_skipping_lanes_does_not_change_the_others():
     cell, offset = FusedLSTMCell(3, 4), normal(2, 16)
     inputs, state = [normal(2, 3, 3)], (normal(2, 3, 4, seed=1), normal(2, 3, 4, seed=2))
     mask = np.array([[1, 0, 1], [0, 1, 0]])
-    steps = ActiveSteps(tf.constant(mask[None] == 1), [cell.gates])
-    some = cell(inputs, state, steps.take(0, steps.stacks)[0], offset)
-    np.testing.assert_allclose(some, cell(inputs, state, None, offset) * mask[..., None], atol=1e-6)
+    with ActiveLanes(tf.constant(mask == 1)).in_use():
+        some = cell(inputs, state, offset)
+    np.testing.assert_allclose(some, cell(inputs, state, offset) * mask[..., None], atol=1e-6)
 
 
 @pytest.mark.parametrize("tied", [True, False])
@@ -55,3 +55,8 @@ def test_dropout_keeps_the_mean_and_draws_anew_each_time():
     assert np.mean(masks[0] == 0) == pytest.approx(0.3, abs=0.01)
     assert np.mean(masks[0]) == pytest.approx(1, abs=0.02)
     assert len({mask.tobytes() for mask in masks}) == 3
+
+
+def test_a_small_dropout_rate_is_not_rounded():
+    dropped = dropout(tf.ones([1000, 1000]), 0.001, Noise(tf.constant([0, 0]))) == 0
+    assert np.mean(dropped) == pytest.approx(0.001, rel=0.15)

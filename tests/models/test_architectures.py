@@ -8,8 +8,10 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
-from keras_caption.decoding import follow
-from keras_caption.training.teacher_forcing import inputs_and_targets, token_losses
+from keras_caption.decoding import forced
+from keras_caption.decoding.forced import inputs_and_targets
+from keras_caption.decoding.steps import stepper_of
+from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 
 every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -17,7 +19,7 @@ every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
 def first_batch(model, data):
     batch = next(iter(data.dataset("train", model, batch_size=8)))
-    return model._standardized(batch), batch["tokens"]
+    return model.standardize(batch["features"]), batch["tokens"]
 
 
 @every_architecture
@@ -70,7 +72,7 @@ def test_training_and_search_compute_the_same_probabilities(architecture, traine
     decoder = model.decoders[-1]
     context = decoder.read(features, None)
     state = decoder.start(context, 2, tokens.shape[2], None)
-    stepwise = follow.log_probability(decoder.step_function(context), state, tokens)
+    stepwise = forced.log_probability(stepper_of(decoder, context).step, state, tokens)
     at_once = tf.reduce_sum(token_losses(decoder, context, tokens).cross_entropy, axis=0)
     np.testing.assert_allclose(stepwise, -at_once, rtol=1e-4, atol=1e-4)
 

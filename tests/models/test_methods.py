@@ -7,15 +7,18 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.decoding import follow
+from keras_caption.decoding import forced
+from keras_caption.decoding.steps import stepper_of
 from keras_caption.export import runtime
-from keras_caption.layers.noise import Noise
+from keras_caption.layers.features import Features
+from keras_caption.noise import Noise
 from keras_caption.tokens import END
 from keras_caption.training.teacher_forcing import likelihood_outcome, token_losses
 from tests import support
 
 VOCABULARY = kc.Vocabulary("abcdef")
-FEATURES = tf.random.stateless_normal([1, 5, 16], [0, 0])
+PACKED = tf.random.stateless_normal([1, 5, 16], [0, 0])
+FEATURES = Features.unpack(PACKED)
 
 
 class Scripted(Noise):
@@ -41,7 +44,9 @@ def test_hard_attentions_mean_gradient_is_the_gradient_of_the_expected_loss():
 
     def losses(lanes, noise):
         tokens = tf.tile([[[4, END]]], [1, lanes, 1])
-        return token_losses(decoder, decoder.read(3 * FEATURES, noise), tokens, noise)
+        return token_losses(
+            decoder, decoder.read(Features.unpack(3 * PACKED), noise), tokens, noise
+        )
 
     paths = tf.constant(list(itertools.product(range(4), repeat=2)))
     with tf.GradientTape() as tape:
@@ -104,16 +109,16 @@ def test_both_directions_pool_their_beams_and_rank_by_both(trained, balls):
         for direction in ("forward", "backward")
         for caption in model.search(photo, direction=direction)[0]
     }
-    features = model.standardize(next(model._encode(photo)))
+    features = model.standardize(support.features_of(model, photo))
 
     def mean_score(text):
         tokens = tf.constant([[[*model.vocabulary.encode([text]).to_list()[0], END]]])
         total = 0.0
         for decoder in model.decoders:
             context = decoder.read(features, None)
-            step, state = decoder.step_function(context), decoder.start(context, 1, None, None)
-            total += follow.log_probability(step, state, decoder.in_own_order(tokens))[0, 0]
-        return float(total) / 2 / tokens.shape[2] ** model._settings().length_penalty
+            step, state = stepper_of(decoder, context).step, decoder.start(context, 1, None, None)
+            total += forced.log_probability(step, state, decoder.in_own_order(tokens))[0, 0]
+        return float(total) / 2 / tokens.shape[2] ** model.generator.settings().length_penalty
 
     expected = sorted(proposed, key=mean_score, reverse=True)[:3]
     (found,) = model.search(photo)
@@ -133,7 +138,7 @@ def test_weight_sharing_saves_one_table():
 
 def test_the_image_never_enters_the_m_rnns_recurrence():
     (decoder,) = support.tiny_model("mrnn", VOCABULARY).decoders
-    context = decoder.read(tf.concat([FEATURES, -FEATURES], axis=0), None)
+    context = decoder.read(Features.unpack(tf.concat([PACKED, -PACKED], axis=0)), None)
     word = decoder.words.embed(tf.constant([[4], [4]]))
     hidden, state, _ = decoder.step(word, context, decoder.start(context, 1, 1, None), None)
     np.testing.assert_array_equal(state[0][0], state[0][1])

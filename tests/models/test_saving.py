@@ -43,12 +43,12 @@ def test_the_encoder_is_stored_only_on_request(trained, balls, tmp_path):
     model.save(tmp_path / "plain.keras")
     offline = kc.load(tmp_path / "offline.keras")
     assert kc.load(tmp_path / "plain.keras").backbone is None
-    assert offline.backbone is not model._encoder.network()
+    assert offline.backbone is not model.encoder.network()
     assert offline.caption(list(balls)) == list(balls.values())
 
 
 def test_search_defaults_and_notes_are_saved(trained, balls, tmp_path):
-    model = trained("nic")._copy()
+    model = support.copy_of(trained("nic"))
     model.set_search_defaults(max_length=2)
     model.metadata["note"] = {"by": ["ünïcode"]}
     model.save(tmp_path / "model.keras")

@@ -49,7 +49,7 @@ def test_fine_tuning_moves_the_encoder_at_its_own_rate_and_saves_it(
     trained, ball_data, balls, tmp_path
 ):
     base = trained("nic")
-    model, pretrained = base._copy(), base._encoder.network().get_weights()
+    model, pretrained = support.copy_of(base), base.encoder.network().get_weights()
     options = {"optimizer": keras.optimizers.Adam(1e-2), "encoder_learning_rate": 1e-4}
     losses(model, ball_data, repeats=1, epochs=1, **options)
     kernel, *_, mean, variance = (
@@ -58,7 +58,7 @@ def test_fine_tuning_moves_the_encoder_at_its_own_rate_and_saves_it(
     )
     assert kernel == pytest.approx(1e-4, rel=0.02)  # Adam's first step is its rate.
     assert mean == variance == 0
-    np.testing.assert_array_equal(base._encoder.network().get_weights()[0], pretrained[0])
+    np.testing.assert_array_equal(base.encoder.network().get_weights()[0], pretrained[0])
     model.save(tmp_path / "model.keras")
     loaded = kc.load(tmp_path)
     np.testing.assert_array_equal(loaded.backbone.get_weights()[0], model.backbone.get_weights()[0])
@@ -66,7 +66,7 @@ def test_fine_tuning_moves_the_encoder_at_its_own_rate_and_saves_it(
 
 
 def test_fit_names_what_it_needs(trained, ball_data):
-    model = trained("nic")._copy()
+    model = support.copy_of(trained("nic"))
     too_early = ball_data.dataset("train", model)
     model.compile(encoder_learning_rate=1e-5)
     for wrong in (too_early, np.zeros(3)):
@@ -75,7 +75,7 @@ def test_fit_names_what_it_needs(trained, ball_data):
 
 
 def test_the_callback_keeps_the_best_model_stops_and_warns(trained, ball_data, tmp_path, caplog):
-    model = trained("nic")._copy()
+    model = support.copy_of(trained("nic"))
     model.compile(keras.optimizers.SGD(0.0))
 
     def blind_after_the_first(epoch, logs):
@@ -113,7 +113,7 @@ def test_calls_that_would_go_wrong_in_silence_are_refused(trained, ball_data):
 
 
 def test_too_few_validation_images_never_stop_a_run(trained, ball_data):
-    model = trained("nic")._copy()
+    model = support.copy_of(trained("nic"))
     model.compile()
     watcher = keras.callbacks.EarlyStopping("val_cider", mode="max", patience=9)
     callbacks = [watcher, kc.CaptionScores(ball_data, split="train", max_images=1)]

@@ -4,10 +4,10 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
+from keras_caption.decoding.forced import outputs_of
 from keras_caption.export import runtime
 from keras_caption.export.saved_model import served
-from keras_caption.training.memory import outputs_of
-from keras_caption.training.new_words import propose_words
+from keras_caption.new_words.lesson import propose_words
 from tests import support
 
 
@@ -31,7 +31,7 @@ def test_old_ids_weights_and_logits_are_exactly_unchanged(architecture, trained,
     for decoders in zip(model.decoders, student.decoders, strict=True):
         old, new = (
             decoder.words.logits(
-                outputs_of(decoder, model._standardized(batch), batch["tokens"])[0]
+                outputs_of(decoder, model.standardize(batch["features"]), batch["tokens"])[0]
             )
             for decoder in decoders
         )
@@ -66,7 +66,7 @@ def test_a_known_word_is_learned_anew_and_no_other_is_touched(trained, purple):
 
 
 def test_frequent_unknown_words_are_proposed(trained, purple):
-    assert propose_words(trained("nic"), purple[0]) == [("purple", 6)]
+    assert propose_words(trained("nic").vocabulary, purple[0]) == [("purple", 6)]
 
 
 def test_mistakes_are_named(trained, ball_data, purple):

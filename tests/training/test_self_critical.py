@@ -7,7 +7,9 @@ import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
-from keras_caption.layers.noise import Noise
+from keras_caption.decoding.steps import stepper_of
+from keras_caption.layers.features import Features
+from keras_caption.noise import Noise
 from keras_caption.tokens import END
 from keras_caption.training import self_critical
 from keras_caption.training.reward import CiderReward
@@ -51,9 +53,9 @@ def test_the_loss_gives_each_caption_the_probability_with_which_it_is_drawn(monk
     decoder.words.bias.assign(
         [0, 3, 0, 0.5, 0.4, 0.3, 0.2, 0.1, 0]
     )  # It favours the unknown token.
-    context = decoder.read(tf.random.stateless_normal([1, 5, 16], [0, 0]), None)
+    context = decoder.read(Features.unpack(tf.random.stateless_normal([1, 5, 16], [0, 0])), None)
     state, noise = decoder.start(context, 20_000, 3, None), Noise(tf.constant([0, 0]))
-    drawn = sample(decoder.step_function(context), state, settings, policy, noise).tokens[0]
+    drawn = sample(stepper_of(decoder, context).step, state, settings, policy, noise).tokens[0]
     captions, counts = np.unique(drawn, axis=0, return_counts=True)
     criterion = self_critical.policy_criterion(decoder.words, settings.max_length)
     losses = token_losses(decoder, context, tf.constant(captions[None]), criterion=criterion)
@@ -64,7 +66,7 @@ def test_the_loss_gives_each_caption_the_probability_with_which_it_is_drawn(monk
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_it_raises_the_reward(architecture, trained, ball_data):
-    model = trained(architecture)._copy()
+    model = support.copy_of(trained(architecture))
     for decoder in model.decoders:  # It now says "red" too often, and so has something to gain.
         habit = 4.5 * (np.array(model.vocabulary.tokens) == "red")
         decoder.words.bias.assign(decoder.words.bias + habit.astype(np.float32))
@@ -76,4 +78,4 @@ def test_it_raises_the_reward(architecture, trained, ball_data):
 
 def test_it_does_not_go_with_scheduled_sampling(trained):
     with pytest.raises(kc.CaptionError, match="own samples"):
-        trained("nic")._copy().compile(self_critical=True, scheduled_sampling=True)
+        support.copy_of(trained("nic")).compile(self_critical=True, scheduled_sampling=True)

@@ -8,9 +8,12 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.layers import attention, fusion
+from keras_caption.layers import fusion
+from keras_caption.layers.cells import FusedLSTMCell
+from keras_caption.layers.features import Features
+from keras_caption.models.show_and_tell import ShowAndTellDecoder
 from keras_caption.tokens import END, PAD
-from keras_caption.training import step
+from keras_caption.training import updates
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 
@@ -22,16 +25,48 @@ TOKENS = [
 FEATURES = np.random.default_rng(0).normal(size=(2, 5, 16)).astype("float32")
 
 
-@pytest.mark.parametrize("architecture", ["soft", "blstm"])
-def test_skipped_lanes_deferred_gradients_and_fusion_change_no_gradient(architecture, monkeypatch):
+class Unusual(ShowAndTellDecoder):
+    """Uses its cell twice in a step, once more in an inner loop, and a second cell only to read."""
+
+    def __init__(self, sizes):
+        super().__init__(sizes)
+        self.reader = FusedLSTMCell(sizes.units, sizes.units)
+
+    def read(self, features, noise):
+        state = super().read(features, noise)["state"]
+        return {"state": self.reader([state[0]], state)}
+
+    def step(self, embedded, context, state, noise):
+        state = self.cell([embedded], self.cell([embedded], state))
+        _, state = tf.while_loop(
+            lambda turn, _: turn < 2,
+            lambda turn, state: (turn + 1, self.cell([embedded], state)),
+            (0, state),
+        )
+        return state[0], state, {}
+
+
+DECODERS = {
+    "soft": lambda: support.tiny_model("soft", VOCABULARY).decoders[0],
+    "blstm": lambda: support.tiny_model("blstm", VOCABULARY).decoders[0],
+    "transformer": lambda: support.tiny_model("transformer", VOCABULARY).decoders[0],
+    "no grid": lambda: support.tiny_model("transformer", VOCABULARY, grid_size=0).decoders[0],
+    "unusual": lambda: Unusual(support.tiny_model("nic", VOCABULARY).decoders[0].sizes),
+}
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+def test_skipped_lanes_deferred_gradients_and_fusion_change_no_gradient(kind, monkeypatch):
     monkeypatch.setattr(fusion, "MIN_VALUES", 1)
-    decoder = support.tiny_model(architecture, VOCABULARY).decoders[0]
+    decoder = DECODERS[kind]()
     variables = [variable.value for variable in decoder.trainable_variables]
 
     @tf.function(autograph=False)
     def gradients(plain):
         with tf.GradientTape() as tape:
-            context = decoder.read(tf.constant(FEATURES), None)
+            context = decoder.read(
+                Features.unpack(tf.constant(FEATURES[:, : 1 + decoder.sizes.locations])), None
+            )
             losses = token_losses(decoder, context, tf.constant(TOKENS), static_shapes=plain)
         return list(map(tf.convert_to_tensor, tape.gradient(losses.cross_entropy, variables)))
 
@@ -53,12 +88,8 @@ def test_fused_training_follows_plain_training(policy, ball_data, monkeypatch):
         dataset = ball_data.dataset("train", model, batch_size=3)
         return model.fit(dataset, epochs=3, verbose=0).history["loss"]
 
-    with (
-        mock.patch.object(attention, "_fused_scores", wraps=attention._fused_scores) as scores,
-        mock.patch.object(step, "fused", wraps=step.fused) as optimizer,
-    ):
+    with mock.patch.object(updates, "fused", wraps=updates.fused) as optimizer:
         plain = losses(10**9)
-        assert not scores.called and not optimizer.called
+        assert not optimizer.called
         assert losses(1) == pytest.approx(plain, rel=1e-4 if policy == "float32" else 1e-2)
-        assert scores.called
         assert optimizer.called == (policy == "float32")  # Loss scaling wraps the optimiser.

@@ -19,7 +19,7 @@ def data(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shards, "MAX_SHARD_IMAGES", 6)
         data = kc.prepare(folder / "photos", folder / "prepared", split="train")
-    assert len(data._split("train").shards) > 2
+    assert len(data.photos.split("train").shards) > 2
     return data
 
 

@@ -93,7 +93,7 @@ class FastProvider:
         from keras_caption.models.loading import load
 
         model = load(self.model_file)
-        width = max(self._num_captions, model._settings().beam_width)
+        width = max(self._num_captions, model.generator.settings().beam_width)
         shutil.rmtree(self._bundle, ignore_errors=True)
         settings = {"beam_width": width, **self._settings}
         model.export(self._bundle, format="tflite", quantize="dynamic", **settings)

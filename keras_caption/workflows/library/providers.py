@@ -54,7 +54,7 @@ class KerasProvider:
         return load(self._source)
 
     def start(self, photo_count: int) -> Pace:
-        self._image_size = self.model._encoder.image_size
+        self._image_size = self.model.encoder.image_size
         return Pace(_PHOTOS_AT_ONCE)
 
     def read(self, photo: Path) -> np.ndarray:
@@ -66,7 +66,7 @@ class KerasProvider:
 
     def attention_picture(self, photo: Path) -> AttentionPicture:
         """Of the best caption, so its beam is as wide as `caption`'s."""
-        width = max(self._num_captions, self.model._settings().beam_width)
+        width = max(self._num_captions, self.model.generator.settings().beam_width)
         return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
 
 

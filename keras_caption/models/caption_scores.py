@@ -10,8 +10,10 @@ import keras
 import numpy as np
 
 from keras_caption.data.prepared import PreparedData, require_prepared
+from keras_caption.decoding.generator import IMAGES_AT_ONCE
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
+from keras_caption.training.strategies import workers_of
 
 _FEWEST_IMAGES_TO_WARN = 5
 _FEWEST_IMAGES_TO_JUDGE_BY = 20
@@ -51,7 +53,7 @@ class CaptionScores(keras.callbacks.Callback):
         if patience is not None and patience < 1:
             raise CaptionError(f"patience must be at least 1, but is {patience}.")
         self._data, self._filepath, self._split, self._patience = data, filepath, split, patience
-        self._references = [entry.captions for entry in data._entries(split)[:max_images]]
+        self._references = [entry.captions for entry in data.photos.entries(split)[:max_images]]
         self._judges = patience is not None or len(self._references) >= _FEWEST_IMAGES_TO_JUDGE_BY
         self._judged: keras.Model | None = None
 
@@ -64,12 +66,10 @@ class CaptionScores(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         # Every model imports this module, and a first caption should not wait for nltk.
         from keras_caption.metrics.scores import score_captions
-        from keras_caption.workflows.evaluation import write_captions
 
-        count = len(self._references)
-        captions = write_captions(
-            self.model, self._data, self._split, self.model._settings(), count
-        )
+        count, generator = len(self._references), self.model.generator
+        batches = self._data.photos.features(self._split, self.model.encoder, IMAGES_AT_ONCE)
+        captions = generator.best_texts(batches, generator.settings(), count)
         scores = score_captions(captions, self._references, meteor=False)
         cider = float(scores["cider"] or 0)
         logs.update(
@@ -89,7 +89,7 @@ class CaptionScores(keras.callbacks.Callback):
             self.model.set_weights(self.best_weights)
 
     def _save(self, scores: dict[str, float | None]) -> None:
-        if self._filepath is None or self.model._workers().index:
+        if self._filepath is None or workers_of(self.model.distribute_strategy).index:
             return
         kept = {name: scores[name] for name in ("bleu_4", "rouge_l", "cider")}
         self.model.metadata["scores"] = {self._split: kept} if self._judges else {}

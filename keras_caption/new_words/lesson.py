@@ -5,25 +5,20 @@ from __future__ import annotations
 import logging
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.data.tokenizer import count_words, words_of
-from keras_caption.encoders.encoder import float32_policy
+from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.decoding.generator import Generator
+from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.layers.detectors import directions
+from keras_caption.new_words.detectors import fit_detectors
+from keras_caption.new_words.rows import Batches, fit_rows
 from keras_caption.tokens import END, MAX_CAPTION_TOKENS
-from keras_caption.training.word_detectors import fit_detectors
-from keras_caption.training.word_rows import fit_rows
-
-if TYPE_CHECKING:
-    from keras_caption.models.captioner import Captioner
-
-Model = TypeVar("Model", bound="Captioner")
 
 MAX_PHOTOS = 2_000
 MAX_WORDS = 200
@@ -34,45 +29,47 @@ _LANES = 8
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Lesson:
+class Lesson(NamedTuple):
+    tokens: Sequence[str]  # the words to learn
     features: np.ndarray  # [photos, 1 + locations, channels]
     captions: Sequence[Sequence[str]]
+    # These two are switched off by `pipelines/novel_concepts.py`, to measure what each does.
+    fix_baseline: bool = True
+    detect: bool = True
 
 
-def learn_words(model: Model, data: PreparedData, words: Sequence[str]) -> Model:
+def read_lesson(
+    data: PreparedData, words: Sequence[str], vocabulary: Vocabulary, encoder: Encoder
+) -> Lesson:
     require_prepared(data)
-    if not model.decoders[0].words.tied:
-        raise CaptionError(
-            "This model's output layer is not tied to its embedding, so it cannot learn single "
-            "words. Fine-tune it with `train --from`, or train one without --untied-output."
-        )
     photos = sum(data.splits.values())
     if photos > MAX_PHOTOS:
         raise CaptionError(
             f"learn takes at most {MAX_PHOTOS} photos, but the data has {photos}. Give the photos "
             "of the new thing alone, or fine-tune on all of them with `train --from`."
         )
-    captions = [entry.captions for split in data.splits for entry in data._entries(split)]
-    tokens = tokens_to_learn(model, words, [text for texts in captions for text in texts])
-    if known := [token for token in tokens if token in model.vocabulary]:
+    captions = [entry.captions for split in data.splits for entry in data.photos.entries(split)]
+    tokens = tokens_to_learn(vocabulary, words, [text for texts in captions for text in texts])
+    if known := [token for token in tokens if token in vocabulary]:
         logger.warning(
             "The model already knows %s. Learned anew, a word is said only of photos like these; "
             "leave it out to keep it as it is.",
             ", ".join(map(repr, known)),
         )
-    batches = [b for split in data.splits for b in data._features(split, model._encoder, 256)]
-    return teach(model, Lesson(np.concatenate(batches), captions), tokens)
+    batches = [b for split in data.splits for b in data.photos.features(split, encoder, 256)]
+    return Lesson(tokens, np.concatenate(batches), captions)
 
 
-def propose_words(model: Captioner, data: PreparedData) -> list[tuple[str, int]]:
+def propose_words(vocabulary: Vocabulary, data: PreparedData) -> list[tuple[str, int]]:
     """The data's frequent words that the model lacks, with their counts."""
     counts = count_words([text for split in data.splits for text in data.captions(split)])
-    unknown = [(word, n) for word, n in counts.most_common() if word not in model.vocabulary]
+    unknown = [(word, n) for word, n in counts.most_common() if word not in vocabulary]
     return [(word, n) for word, n in unknown if n >= max(2, unknown[0][1] / 10)][:10]
 
 
-def tokens_to_learn(model: Captioner, words: Sequence[str], captions: Sequence[str]) -> list[str]:
+def tokens_to_learn(
+    vocabulary: Vocabulary, words: Sequence[str], captions: Sequence[str]
+) -> list[str]:
     """Of a phrase, or of a Chinese word, only the parts that the model lacks, if there are any."""
     if not 1 <= len(words) <= MAX_WORDS:
         raise CaptionError(f"Name 1 to {MAX_WORDS} words to learn, not {len(words)}.")
@@ -85,43 +82,30 @@ def tokens_to_learn(model: Captioner, words: Sequence[str], captions: Sequence[s
                 f"{text!r} is in none of the {len(captions)} captions, so there is nothing to "
                 "learn it from. Check its spelling, add captions that use it, or leave it out."
             )
-        tokens += [part for part in parts if part not in model.vocabulary] or parts
+        tokens += [part for part in parts if part not in vocabulary] or parts
     return list(dict.fromkeys(tokens))
 
 
-def teach(
-    model: Model,
-    lesson: Lesson,
-    tokens: Sequence[str],
-    *,
-    fix_baseline: bool = True,
-    detect: bool = True,
-) -> Model:
-    """The switches are for `pipelines/novel_concepts.py`, which measures what each part does."""
-    with float32_policy():
-        student = model._copy(tokens, detected=detect)
-    if not student._is_trained():
-        raise CaptionError("The model has not been trained. Fit it before teaching it new words.")
-    ids = np.array([student.vocabulary._ids[token] for token in tokens], np.int32)
+def teach(student: Generator, lesson: Lesson, old_size: int) -> None:
+    """Fits the lesson's words in a model that has rows for them, after `old_size` old tokens."""
+    vocabulary = student.vocabulary
+    ids = np.array([vocabulary.ids[token] for token in lesson.tokens], np.int32)
     batches = _batches(student, lesson)
     photos = directions(student.standardize(lesson.features)).numpy()
     mentions = np.array(
-        [np.isin(ids, student.vocabulary.encode(list(texts)).values) for texts in lesson.captions]
+        [np.isin(ids, vocabulary.encode(list(texts)).values) for texts in lesson.captions]
     )
     for decoder in student.decoders:
-        fit_rows(decoder, batches, ids, len(model.vocabulary), fix_baseline)
-        if detect:
+        fit_rows(decoder, batches, ids, old_size, lesson.fix_baseline)
+        if lesson.detect:
             slots = [decoder.sizes.detected.index(each) for each in ids]
             fit_detectors(decoder.detectors, slots, photos, mentions)
-    learned = [*model.metadata.get("learned_words", []), *tokens]
-    student.metadata["learned_words"] = list(dict.fromkeys(learned))
-    student.metadata.pop("scores", None)
-    return student
 
 
-def _batches(model: Captioner, lesson: Lesson) -> list[tuple[tf.Tensor, np.ndarray]]:
-    """Standardised features and tokens `[rows, lanes, time]`."""
-    flat = model.vocabulary.encode([text for texts in lesson.captions for text in texts]).to_list()
+def _batches(student: Generator, lesson: Lesson) -> Batches:
+    flat = student.vocabulary.encode(
+        [text for texts in lesson.captions for text in texts]
+    ).to_list()
     remaining = (ids and [*ids[:MAX_CAPTION_TOKENS], END] for ids in flat)
     rows = []
     for photo, texts in enumerate(lesson.captions):
@@ -137,5 +121,5 @@ def _batches(model: Captioner, lesson: Lesson) -> list[tuple[tf.Tensor, np.ndarr
         for row, own in zip(tokens, captions, strict=True):
             for lane, ids in zip(row, own, strict=False):
                 lane[: len(ids)] = ids
-        batches.append((model.standardize(lesson.features[list(photos)]), tokens))
+        batches.append((student.standardize(lesson.features[list(photos)]), tokens))
     return batches

@@ -14,11 +14,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.decoding.forced import outputs_of
 from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.features import Features
 from keras_caption.tokens import END
-from keras_caption.training.memory import outputs_of
 
-Batches = Sequence[tuple[tf.Tensor, np.ndarray]]  # standardised features, tokens
+Batches = Sequence[tuple[Features, np.ndarray]]  # with tokens [rows, lanes, time]
 
 # Chosen on Flickr8k's dev split.
 _STEPS = 50
@@ -53,11 +54,11 @@ def fit_rows(
         pairs = zip(olds, parts, strict=True)
         return [tf.tensor_scatter_nd_update(old, ids[:, None], new) for old, new in pairs]
 
-    def step(features: tf.Tensor, tokens: tf.Tensor) -> None:
+    def step(packed: tf.Tensor, tokens: tf.Tensor) -> None:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([variable.value for variable in variables])
             embedding, kernel, bias = tables()
-            outputs, targets = outputs_of(decoder, features, tokens, embedding)
+            outputs, targets = outputs_of(decoder, Features.unpack(packed), tokens, embedding)
             logits = tf.matmul(outputs, kernel, transpose_b=True) + bias
             loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits))
             drift = tf.reduce_sum(tf.reduce_mean(tf.square((rows - start) / entry), axis=1))
@@ -66,7 +67,7 @@ def fit_rows(
 
     traced = tf.function(step, autograph=False).get_concrete_function(*_specs(batches))
     for features, tokens in itertools.islice(itertools.cycle(batches), steps):
-        traced(features, tf.constant(tokens))
+        traced(features.pack(), tf.constant(tokens))
     for variable, table in zip((words.embedding, words.kernel, words.bias), tables(), strict=True):
         variable.assign(table)
 
@@ -74,7 +75,7 @@ def fit_rows(
 def _specs(batches: Batches) -> list[tf.TensorSpec]:
     features, tokens = batches[0]
     return [
-        tf.TensorSpec([None, *features.shape[1:]]),
+        tf.TensorSpec([None, *features.pack().shape[1:]]),
         tf.TensorSpec([None, tokens.shape[1], None], tf.int32),
     ]
 
@@ -84,7 +85,7 @@ def _stand_ins(decoder: Decoder, batches: Batches, ids: np.ndarray, old: np.ndar
     shares = np.zeros((len(ids), decoder.words.size), np.float32)
     for features, tokens in batches:
         outputs, targets = outputs_of(decoder, features, tf.constant(tokens))
-        places = np.isin(targets, ids)
-        guesses = tf.nn.softmax(tf.gather(decoder.words.logits(outputs[places]), old, axis=1))
-        shares[:, old] += (ids[:, None] == targets[places].numpy()) @ guesses.numpy()
+        spots = np.isin(targets, ids)
+        guesses = tf.nn.softmax(tf.gather(decoder.words.logits(outputs[spots]), old, axis=1))
+        shares[:, old] += (ids[:, None] == targets[spots].numpy()) @ guesses.numpy()
     return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)

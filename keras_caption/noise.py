@@ -42,9 +42,4 @@ class Noise:
 def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
     if noise is None or rate == 0:
         return values
-    # Random numbers are dear on a CPU, so each one is cut into four bytes and decides four values.
-    size = tf.size(values)
-    words = tf.random.stateless_uniform([(size + 3) // 4], noise.seed(), None, None, tf.int32)
-    draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], tf.shape(values))
-    threshold = min(round(256 * rate), 255)
-    return values * (tf.cast(draws >= threshold, values.dtype) * (256 / (256 - threshold)))
+    return tf.nn.experimental.stateless_dropout(values, rate, noise.seed())

@@ -1,0 +1,224 @@
+"""From an encoder's features to captions."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.captions import Caption
+from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.decoding import forced, rules, search
+from keras_caption.decoding.constraints import Phrase, automaton
+from keras_caption.decoding.rules import IMPOSSIBLE, Captions
+from keras_caption.decoding.settings import (
+    MAX_BEAM_WIDTH,
+    SamplingSettings,
+    SearchSettings,
+    check_whole_number,
+)
+from keras_caption.decoding.steps import Stepper, captioning_stepper
+from keras_caption.errors import CaptionError
+from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.features import Features
+from keras_caption.layers.standardize import Standardize
+from keras_caption.noise import Noise
+from keras_caption.tokens import END, UNKNOWN
+
+IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
+
+_LANES_AT_ONCE = 512
+
+
+class Explained(NamedTuple):
+    caption: Caption
+    pieces: list[str]  # they join into the caption's text
+    attention: np.ndarray  # [pieces, rows, columns]
+
+
+class Generator:
+    """The `*_graph` methods take standardised `Features`; Python and both exports trace them.
+
+    The others take packed arrays as an encoder gives them, and trace each kind of request once.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, standardize: Standardize, decoders: Sequence[Decoder]
+    ):
+        self.vocabulary, self.standardize, self.decoders = vocabulary, standardize, list(decoders)
+        self.defaults = SearchSettings(max_length=vocabulary.max_length)
+        self._traced = functools.lru_cache(maxsize=8)(self._trace)
+
+    @property
+    def attends(self) -> bool:
+        return self.decoders[0].attends
+
+    def require_attention(self) -> None:
+        if not self.attends:
+            raise CaptionError(
+                "This model has no attention to show. Use a soft, hard or transformer model that "
+                "reads a grid, such as the preset flickr8k-large."
+            )
+
+    def settings(self, num_captions: int | None = None, /, **changes: Any) -> SearchSettings:
+        """The defaults with some changed, and wide enough for so many captions. `None` keeps."""
+        known = [field.name for field in dataclasses.fields(SearchSettings)]
+        if unknown := changes.keys() - known:
+            raise TypeError(f"Unknown settings {sorted(unknown)}. The search takes {known}.")
+        given = {name: value for name, value in changes.items() if value is not None}
+        if num_captions is not None:
+            check_whole_number("num_captions", num_captions, 1, MAX_BEAM_WIDTH)
+            width = given.setdefault("beam_width", max(num_captions, self.defaults.beam_width))
+            if 0 < width < num_captions:
+                raise CaptionError(
+                    f"num_captions ({num_captions}) cannot exceed beam_width ({width})."
+                )
+        settings = dataclasses.replace(self.defaults, **given)
+        self._in_direction(settings.direction)
+        return settings
+
+    def phrases(self, include: str | Sequence[str]) -> tuple[Phrase, ...]:
+        """The ids of words that a caption must include."""
+        texts = [include] if isinstance(include, str) else list(include)
+        if not texts:
+            return ()
+        encoded = self.vocabulary.encode(texts).to_list()
+        for text, ids in zip(texts, encoded, strict=True):
+            if not ids or UNKNOWN in ids:
+                raise CaptionError(
+                    f"The model cannot write {text!r}: it is not in the vocabulary. "
+                    "Teach it with `keras-caption learn` first."
+                )
+        return tuple(dict.fromkeys(tuple(ids) for ids in encoded))
+
+    def search(
+        self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
+    ) -> list[list[Caption]]:
+        return self._texts(self._search(packed, settings, include))
+
+    def best_texts(
+        self, batches: Iterable[np.ndarray], settings: SearchSettings, limit: int | None = None
+    ) -> list[str]:
+        """The best caption of each image, or of the first so many."""
+        beams = itertools.chain.from_iterable(self.search(batch, settings) for batch in batches)
+        return [beam[0].text for beam in itertools.islice(beams, limit)]
+
+    def sample(
+        self,
+        packed: np.ndarray,
+        settings: SearchSettings,
+        sampling: SamplingSettings,
+        count: int,
+        seed: int,
+    ) -> list[list[Caption]]:
+        draw = self._traced(self._sample_graph, (settings, sampling, count), (2,))
+        return self._texts(draw(packed.astype(np.float32), tf.constant([seed % 2**31, 0])))
+
+    def explain(
+        self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
+    ) -> list[Explained]:
+        """The best caption of each image, and where the model looked for each word."""
+        found = self._search(packed, settings, include)
+        tokens = found.tokens[:, 0]
+        attention = self._traced(self.attention_graph, (settings,), (None, tokens.shape[1]))
+        maps = attention(packed.astype(np.float32), tokens).numpy()
+        side = round(maps.shape[-1] ** 0.5)
+        return [
+            Explained(
+                captions[0],
+                [self.vocabulary.pieces[token] for token in ids[ids > END]],
+                weights[ids > END].reshape(-1, side, side),
+            )
+            for captions, ids, weights in zip(self._texts(found), tokens, maps, strict=True)
+        ]
+
+    def steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
+        return [
+            captioning_stepper(decoder, features, settings.likeliest_location)
+            for decoder in self._in_direction(settings.direction)
+        ]
+
+    def search_graph(
+        self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
+    ) -> Captions:
+        return search.search(self.steppers(features, settings), settings, include)
+
+    def score_graph(
+        self, features: Features, tokens: tf.Tensor, settings: SearchSettings
+    ) -> tf.Tensor:
+        """`[images, lanes]`: what a search would score the captions `[images, lanes, time]`."""
+        totals = search.mean_log_probability(self.steppers(features, settings), tokens)
+        return rules.scored(tokens, totals, settings.length_penalty).scores
+
+    def attention_graph(
+        self, features: Features, tokens: tf.Tensor, settings: SearchSettings
+    ) -> tf.Tensor:
+        """`[images, time, locations]` for one caption per image, `tokens` `[images, time]`."""
+        decoder = self.decoders[0]
+        stepper = captioning_stepper(decoder, features, settings.likeliest_location)
+        state = stepper.start(1, tokens.shape[1])
+        return forced.attention(stepper.step, state, tokens[:, None], decoder.sizes.locations)[:, 0]
+
+    def _sample_graph(
+        self, features: Features, seed: tf.Tensor, settings: SearchSettings, *options: Any
+    ) -> Captions:
+        sampling, count = options
+        first = self.steppers(features, settings)[0]
+        return search.draw(first, settings, sampling, count, Noise(seed))
+
+    def _in_direction(self, direction: str) -> list[Decoder]:
+        chosen = [
+            decoder
+            for decoder in self.decoders
+            if direction in ("both", "backward" if decoder.backward else "forward")
+        ]
+        if not chosen:
+            raise CaptionError("Only a bidirectional model, such as blstm, can write backward.")
+        return chosen
+
+    def _search(
+        self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase]
+    ) -> Captions:
+        lanes = settings.beam_width * len(automaton(include, len(self.vocabulary)))
+        traced = self._traced(self.search_graph, (settings, tuple(include)))
+        at_once = max(1, _LANES_AT_ONCE // lanes)
+        parts = [
+            traced(packed[start : start + at_once].astype(np.float32))
+            for start in range(0, len(packed), at_once)
+        ]
+        return tf.nest.map_structure(lambda *values: np.concatenate(values), *parts)
+
+    def _texts(self, found: Captions) -> list[list[Caption]]:
+        captions = [
+            [
+                Caption(self.vocabulary.decode(ids), float(score))
+                for ids, score in zip(lanes, scores, strict=True)
+                if score > IMPOSSIBLE / 2
+            ]
+            for lanes, scores in zip(
+                np.asarray(found.tokens), np.asarray(found.scores), strict=True
+            )
+        ]
+        if not all(captions):
+            raise CaptionError(
+                "No caption satisfies the search's settings. Raise max_length or include fewer "
+                "words; if neither applies, the model's weights are not finite."
+            )
+        return captions
+
+    def _trace(
+        self, graph: Callable[..., Any], options: tuple[Any, ...], *integer_shapes: Any
+    ) -> Callable[..., Any]:
+        """`graph(features, *integer tensors, *options)` as a function of the tensors."""
+
+        def of_tensors(packed: tf.Tensor, *integers: tf.Tensor) -> Any:
+            return graph(self.standardize(packed), *integers, *options)
+
+        signature = [tf.TensorSpec([None, *self.standardize.feature_shape])]
+        signature += [tf.TensorSpec(shape, tf.int32) for shape in integer_shapes]
+        return tf.function(of_tensors, autograph=False).get_concrete_function(*signature)

@@ -1,0 +1,161 @@
+"""The two kinds of backbone behind an `Encoder`: one known by name, and the user's own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_caption import migrations
+from keras_caption.encoders import fingerprint, networks
+from keras_caption.encoders.layout import Layout
+from keras_caption.encoders.preprocessing import Preprocessing
+from keras_caption.encoders.registry import encoder_spec
+from keras_caption.errors import CaptionError
+
+_USUAL_IMAGE_SIZE = 224
+_USUAL_GRID = 7
+
+
+class NamedBackbone:
+    """Loaded on first use, as training from cached features does without it.
+
+    It is shared between models and stays out of their files, until one makes it `private`.
+    """
+
+    def __init__(self, name: str, known_fingerprint: str | None = None):
+        self.name, self.known_fingerprint = name, known_fingerprint
+        spec = self.spec = encoder_spec(name)
+        self.preprocessing = Preprocessing(spec.image_size, spec.mean, spec.std, spec.bgr)
+        self.layout = Layout(spec.native_grid, spec.native_grid, spec.channels, class_token=True)
+        self.default_grid, self.text_builder = spec.default_grid, spec.text_builder
+        self.private: keras.Model | None = None
+        self._shared: keras.Model | None = None
+
+    def network(self) -> keras.Model:
+        if self.private is not None:
+            return self.private
+        if self._shared is None:
+            network, weights = networks.pretrained(self.spec)
+            known, found = self.known_fingerprint, self._with_preprocessing(weights)
+            if known and not migrations.fingerprint_matches(known, found, network.weights):
+                raise CaptionError(
+                    f"The weights of {self.spec.source} on this machine ({found}) are not those "
+                    f"the model was trained with ({known}). Delete the cached download and try "
+                    "again, or use a copy of the model that was saved with include_encoder=True."
+                )
+            self._shared, self.known_fingerprint = network, found
+        return self._shared
+
+    def make_private(self, keep_weights: bool) -> None:
+        network = networks.build(self.spec, pretrained=False)
+        if keep_weights:
+            network.set_weights(self.network().get_weights())
+        self.private = network
+
+    def fingerprint(self) -> str:
+        if self.private is not None:
+            return self._with_preprocessing(fingerprint.weight_sums(self.private))
+        if not migrations.is_current_fingerprint(self.known_fingerprint):
+            self.network()
+        return str(self.known_fingerprint)
+
+    def copy(self) -> NamedBackbone:
+        twin = NamedBackbone(self.name, self.known_fingerprint)
+        if self.private is not None:
+            twin.make_private(keep_weights=False)
+            twin.network().set_weights(self.private.get_weights())
+        return twin
+
+    def get_config(self) -> None:
+        """The name says it all."""
+
+    def _with_preprocessing(self, weights: str) -> str:
+        return fingerprint.short_digest(weights, dataclasses.astuple(self.preprocessing))
+
+
+class OwnBackbone:
+    """Any Keras model. Each captioner holds its own copy, and stores it in its file."""
+
+    known_fingerprint = text_builder = None
+
+    def __init__(
+        self,
+        network: keras.Model,
+        preprocessing: Preprocessing,
+        class_token: bool | None,
+        name: str | None = None,
+    ):
+        self.private, self.preprocessing = network, preprocessing
+        self.layout = Layout.of_output(self._output_shape(), class_token)
+        self.default_grid = min(_USUAL_GRID, self.layout.largest_grid)
+        # Named after its first weights, by which a checkpoint knows it even once it is fine-tuned.
+        self.name = name or f"own-{self.fingerprint()[:8]}"
+
+    @staticmethod
+    def image_size_of(network: keras.Model) -> int:
+        """The size that the network's input states, or the usual one if it takes any."""
+        inputs = tf.nest.flatten(getattr(network, "input", None))
+        sides = set(inputs[0].shape[1:3]) - {None} if inputs[0] is not None else set()
+        if len(inputs) > 1 or len(sides) > 1:
+            raise CaptionError(
+                "A backbone takes one input of square pictures [images, size, size, 3], but this "
+                f"one takes {[list(each.shape) for each in inputs]}. Wrap it in a model that "
+                "does, with keras.layers.Resizing if need be."
+            )
+        return sides.pop() if sides else _USUAL_IMAGE_SIZE
+
+    def network(self) -> keras.Model:
+        return self.private
+
+    def make_private(self, keep_weights: bool) -> None:
+        """It always is."""
+
+    def fingerprint(self) -> str:
+        weights = fingerprint.weight_bytes(self.private.weights)
+        settings = map(dataclasses.astuple, (self.preprocessing, self.layout))
+        return fingerprint.short_digest(weights, self._computation, *settings)
+
+    def copy(self) -> OwnBackbone:
+        network = networks.duplicate(self.private, self.preprocessing.image_size)
+        return OwnBackbone(network, self.preprocessing, self.layout.class_token, self.name)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "network": keras.saving.serialize_keras_object(self.private),
+            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "class_token": self.layout.class_token,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], name: str) -> OwnBackbone:
+        network = keras.saving.deserialize_keras_object(config["network"])
+        network.trainable = False
+        return cls(network, Preprocessing(**config["preprocessing"]), config["class_token"], name)
+
+    @functools.cached_property
+    def _computation(self) -> str:
+        size = self.preprocessing.image_size
+        traced = tf.function(functools.partial(networks.run, self.private), autograph=False)
+        graph = traced.get_concrete_function(tf.TensorSpec([1, size, size, 3])).graph
+        return fingerprint.computation(graph)
+
+    def _output_shape(self) -> list[int]:
+        shape = [1, *[self.preprocessing.image_size] * 2, 3]
+        try:
+            outputs = tf.nest.flatten(networks.run(self.private, tf.zeros(shape)))
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            raise CaptionError(
+                f"The backbone fails on pixels of the shape {shape}. Give the size that it takes "
+                f"as image_size. Keras says: {error}"
+            ) from error
+        if len(outputs) != 1 or outputs[0].shape.rank < 2:
+            raise CaptionError(
+                "A backbone must have one output with a row for each image, but this one gives "
+                f"{[list(each.shape) for each in outputs]}. Choose one: "
+                "keras.Model(backbone.input, output)."
+            )
+        return list(outputs[0].shape[1:])

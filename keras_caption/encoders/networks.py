@@ -1,0 +1,74 @@
+"""Getting hold of a backbone: by name, or as a copy of the user's."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_caption.encoders.fingerprint import weight_sums
+from keras_caption.encoders.registry import EncoderSpec
+from keras_caption.errors import CaptionError
+
+
+@contextmanager
+def float32_policy() -> Iterator[None]:
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+@functools.lru_cache(maxsize=2)
+def pretrained(spec: EncoderSpec) -> tuple[keras.Model, str]:
+    """A frozen backbone that all models share, and its weights' fingerprint."""
+    network = build(spec, pretrained=True)
+    return network, weight_sums(network)
+
+
+def build(spec: EncoderSpec, pretrained: bool) -> keras.Model:
+    # Cached features must not depend on the precision that the decoder trains in.
+    with tf.init_scope(), float32_policy():
+        network = pkgutil.resolve_name(spec.builder)(spec, pretrained)
+    network.trainable = False
+    return network
+
+
+def run(network: keras.Model, pixels: tf.Tensor) -> Any:
+    """Never in training mode, so batch statistics stay frozen during fine-tuning."""
+    structure = getattr(network, "input", None)
+    inputs = pixels if structure is None else tf.nest.pack_sequence_as(structure, [pixels])
+    return network(inputs, training=False)
+
+
+def duplicate(network: keras.Model, image_size: int) -> keras.Model:
+    """A frozen copy, made from the config as loading a saved model will."""
+    classes = {type(layer).__name__: type(layer) for layer in _with_sublayers(network)}
+    try:
+        config = keras.saving.serialize_keras_object(network)
+        # The config comes from an object in this process, so its lambdas are the user's own.
+        copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+        run(copy, tf.zeros([1, image_size, image_size, 3]))
+        copy.set_weights(network.get_weights())
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise CaptionError(
+            f"Keras cannot rebuild the backbone {network.name!r} from its config, so it could not "
+            "be saved. Give its custom layers a get_config method, and register custom functions "
+            f"with keras.saving.register_keras_serializable. Keras says: {error}"
+        ) from error
+    copy.trainable = False
+    return copy
+
+
+def _with_sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    yield layer
+    for part in getattr(layer, "layers", None) or keras.tree.flatten(list(vars(layer).values())):
+        if isinstance(part, keras.Layer) and part is not layer:
+            yield from _with_sublayers(part)

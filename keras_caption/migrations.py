@@ -1,0 +1,111 @@
+"""Everything that is known about earlier stored formats. Loads no TensorFlow.
+
+Each function takes what a file holds, of any version, and returns it in today's form.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_V1_FINGERPRINT = "v1-"
+
+# Version 1 stored weights by position. Sorting the parts of their names by these gives its order.
+_V1_START = "standardize decoders baseline words detectors"
+_V1_VARIABLES = "embedding output_kernel photos kernel bias mean_output mean scale gamma beta"
+_V1_ATTENTION = "location whole initial_state attention keys query score gate cell deep_output"
+_V1_LAYERS = {
+    "nic": "image cell to_words",
+    "soft": _V1_ATTENTION,
+    "hard": _V1_ATTENTION,
+    "blstm": "image image_gates text_cell multimodal_cell to_words",
+    "mrnn": "cell image text intermediate",
+    "transformer": "location whole blocks norm norms self_inputs self_output image_inputs "
+    "image_query image_output widen narrow",
+}
+
+# What the settings that a version-1 checkpoint may lack amounted to in its run.
+_V1_IMPLIED_SETTINGS = {"weight_decay": None, "rehearsal": False}
+_V1_HARD_ATTENTION_DEFAULTS = {"reinforce_weight": 1.0, "entropy_weight": 0.01}
+
+
+def model_config(config: dict[str, Any]) -> dict[str, Any]:
+    if config["format_version"] > 1:
+        return config
+    fingerprint = config["encoder_fingerprint"]
+    return {
+        **config,
+        "own_encoder": None,
+        "encoder_fingerprint": fingerprint and _V1_FINGERPRINT + fingerprint,
+    }
+
+
+def is_current_fingerprint(stored: str | None) -> bool:
+    return stored is not None and not stored.startswith(_V1_FINGERPRINT)
+
+
+def fingerprint_matches(stored: str, present: str, weights: Iterable[Any]) -> bool:
+    """Whether a backbone is the one that a model was trained on. Version 1 summed the kernels."""
+    if is_current_fingerprint(stored):
+        return stored == present
+    sums = sorted(
+        int(variable.numpy().view(np.uint32).sum(dtype=np.uint64))
+        for variable in weights
+        if variable.name == "kernel"
+    )
+    return stored == _V1_FINGERPRINT + hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
+
+
+def layer_keys(stored: Iterable[str], names: Sequence[str]) -> dict[str, str]:
+    """For each of a layer's variables, its key in a `.keras` file."""
+    if "0" not in stored:
+        return {name: name for name in names}
+    order = [name for name in _V1_VARIABLES.split() if name in names]
+    return {name: str(position) for position, name in enumerate(order)}
+
+
+def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
+    if state["format_version"] > 1:
+        return state
+    settings = {**_V1_IMPLIED_SETTINGS, **state["settings"]}
+    if settings["architecture"] == "transformer":
+        settings.setdefault("bidirectional", False)
+    if settings["the data"] is None:  # A derived data set had lost its origin.
+        del settings["the data"], settings["batch_size"]
+    former = _V1_HARD_ATTENTION_DEFAULTS if state.get("earlier_defaults", True) else {}
+    kept = {name: value for name, value in former.items() if settings.get(name) == value}
+    return {**state, "settings": settings, "former_defaults": kept}
+
+
+def checkpoint_arrays(
+    state: dict[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    weights: Sequence[str],
+    slots: Sequence[tuple[str, str]],
+) -> dict[str, np.ndarray]:
+    """The arrays by name, given the model's weights and the optimiser's (weight, slot) pairs."""
+    if state["format_version"] > 1:
+        return dict(arrays)
+    order = _in_v1_order(weights, state["settings"]["architecture"])
+    trained = list(dict.fromkeys(weight for weight, _ in slots if weight))
+    in_its_place = dict(zip(trained, (name for name in order if name in trained), strict=True))
+    groups = {
+        "variable": [f"weights/{name}" for name in order]
+        + [f"optimizer/{in_its_place.get(weight, '')}/{slot}" for weight, slot in slots],
+        **{f"best-{key}": [f"best-{key}/{name}" for name in order] for key in state["callbacks"]},
+    }
+    positions = (key.rpartition("/") for key in arrays)
+    return {groups[group][int(i)]: arrays[f"{group}/{i}"] for group, _, i in positions}
+
+
+def _in_v1_order(names: Sequence[str], architecture: str) -> list[str]:
+    parts = f"{_V1_START} {_V1_LAYERS[architecture]} gates {_V1_VARIABLES}".split()
+    backbone = [name for name in names if name.startswith("backbone/")]
+
+    def position(name: str) -> list[int]:
+        return [int(part) if part.isdecimal() else parts.index(part) for part in name.split("/")]
+
+    return sorted((name for name in names if name not in backbone), key=position) + backbone

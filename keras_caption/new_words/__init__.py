@@ -1,0 +1,1 @@
+"""Growing a trained model's vocabulary."""

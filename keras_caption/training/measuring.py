@@ -1,0 +1,105 @@
+"""What a model measures on a sample of its training data, beside what it learns from it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.data.needs import Examples
+from keras_caption.data.origin import origins_of
+from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.decoding.forced import outputs_of
+from keras_caption.encoders.encoder import Encoder
+from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.detectors import directions
+from keras_caption.layers.standardize import Standardize
+from keras_caption.tokens import END, MAX_CAPTION_TOKENS, PAD
+
+_WHOLE_EXAMPLES = 256
+
+
+def is_trained(decoders: Sequence[Decoder]) -> bool:
+    return bool(np.any(decoders[0].words.mean_output.numpy()))
+
+
+class Measurer:
+    """Reads its sample once, unless the encoder is being trained. All workers read the same."""
+
+    def __init__(
+        self,
+        dataset: tf.data.Dataset,
+        encoder: Encoder,
+        vocabulary: Vocabulary,
+        standardize: Standardize,
+        decoders: Sequence[Decoder],
+    ):
+        self._dataset, self._encoder, self._vocabulary = dataset, encoder, vocabulary
+        self._standardize, self._decoders = standardize, list(decoders)
+        self._origins = origins_of(dataset)
+
+    def adapt(self) -> None:
+        """A new model starts from standardised features and from the words' frequencies."""
+        (features, scenes), _ = self._sample
+        self._standardize.adapt(features)
+        counts = sum(origin.token_counts for origin in self._origins)
+        if not self._origins:
+            lengths, counts = self._vocabulary.measure(list(itertools.chain(*scenes)))
+            counts[END] = len(lengths)
+        log_counts = np.log(counts + 1.0)
+        for decoder in self._decoders:
+            decoder.words.bias.assign(log_counts - log_counts.mean())
+
+    def remember(self) -> None:
+        """Stores what lets the model learn new words without this data.
+
+        That is each decoder's mean output, and the photos as its detectors see them.
+        """
+        (features, scenes), summaries = self._read() if self._encoder.trainable else self._sample
+        captions = self._vocabulary.encode([scene[0] for scene in scenes]).to_list()
+        ended = [[*ids[:MAX_CAPTION_TOKENS], END] for ids in captions]
+        tokens = tf.constant(keras.utils.pad_sequences(ended, padding="post")[:, None])
+        photos = list(directions(self._standardize(summaries)).numpy())
+        for decoder in self._decoders:
+            outputs, _ = outputs_of(decoder, self._standardize(features), tokens)
+            decoder.words.mean_output.assign(np.mean(outputs.numpy(), axis=0, dtype=np.float32))
+            # A preset's photos stay behind the few of a fine-tuning, unless the encoder has moved.
+            older = [] if self._encoder.trainable else list(decoder.detectors.remembered())
+            decoder.detectors.store(np.array(photos + older))
+
+    @functools.cached_property
+    def _sample(self) -> tuple[Examples, np.ndarray]:
+        return self._read()
+
+    def _read(self) -> tuple[Examples, np.ndarray]:
+        """The first examples whole, and the summaries `[images, 1, channels]` of more."""
+        memory = self._decoders[0].sizes.memory
+        wanted = _WHOLE_EXAMPLES if self._encoder.trainable else max(memory, _WHOLE_EXAMPLES)
+        whole, summaries = [], []
+        for index, (features, scene) in enumerate(itertools.islice(self._examples(), wanted)):
+            summaries.append(features[:1].copy())
+            if index < _WHOLE_EXAMPLES:
+                whole.append((features, scene))
+        features, scenes = zip(*whole, strict=True)
+        return Examples(np.stack(features), scenes), np.stack(summaries)
+
+    def _examples(self) -> Iterator[tuple[np.ndarray, tuple[str, ...]]]:
+        """One by one, from each of several origins in turn."""
+        sources = [origin.examples() for origin in self._origins] or [self._from_batches()]
+        singles = [(one for many in each for one in zip(*many, strict=True)) for each in sources]
+        return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*singles)))
+
+    def _from_batches(self) -> Iterator[Examples]:
+        """For a data set that was built by hand."""
+        for batch in self._dataset:
+            features = batch["features"] if "features" in batch else self._encoder(batch["pixels"])
+            real = np.any(batch["tokens"] != PAD, axis=(1, 2))
+            rows = batch["tokens"].numpy()[real]
+            scenes = [
+                tuple(self._vocabulary.decode(ids) for ids in row if ids.any()) for row in rows
+            ]
+            yield Examples(features.numpy()[real], scenes)
