@@ -61,7 +61,7 @@ def check_outputs(
                 f"{output.path} exists, and {output.option} would replace it. Choose another "
                 f"{output.option}, or add --overwrite (in Python, overwrite=True)."
             )
-    for folder, output in {_nearest_folder(output): output for output in files}.items():
+    for folder, output in {_nearest_folder(each): each for each in reversed(files)}.items():
         try:
             # Only trying finds a read-only disk, or a network drive's own rules.
             tempfile.TemporaryFile(dir=folder).close()
