@@ -81,7 +81,7 @@ class FastProvider:
     def _cache_key(self) -> str:
         with self.model_file.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
-        made_with = [__version__, runtime.FORMAT_VERSION, self._settings, self._num_captions]
+        made_with = [__version__, self._settings, self._num_captions]
         digest.update(json.dumps(made_with, sort_keys=True, default=str).encode())
         return digest.hexdigest()[:24]
 
@@ -93,7 +93,7 @@ class FastProvider:
         from keras_caption.models.loading import load
 
         model = load(self.model_file)
-        width = max(self._num_captions, model.generator.settings().beam_width)
+        width = model.generator.settings(self._num_captions).beam_width
         shutil.rmtree(self._bundle, ignore_errors=True)
         settings = {"beam_width": width, **self._settings}
         model.export(self._bundle, format="tflite", quantize="dynamic", **settings)

@@ -66,7 +66,7 @@ class KerasProvider:
 
     def attention_picture(self, photo: Path) -> AttentionPicture:
         """Of the best caption, so its beam is as wide as `caption`'s."""
-        width = max(self._num_captions, self.model.generator.settings().beam_width)
+        width = self.model.generator.settings(self._num_captions).beam_width
         return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
 
 
