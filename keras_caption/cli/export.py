@@ -1,36 +1,40 @@
-"""Write a model for TensorFlow Serving or for devices."""
+"""Write a model for TensorFlow Serving, for devices or for a browser."""
 
 from __future__ import annotations
 
 import argparse
 
 from keras_caption.cli import options
-from keras_caption.export.formats import FORMATS, QUANTIZATIONS, resolve_format
+from keras_caption.export.formats import FORMATS, QUANTIZATIONS, export_kind
+from keras_caption.presets import model_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--format", required=True, choices=FORMATS, help="for a server, or for a device")
+    add("--format", required=True, choices=FORMATS, help="for a server, a device or a browser")
     add("--out", required=True, metavar="DIR", help="savedmodel writes DIR/<next integer>")
     options.add_model(parser)
     add(
         "--quantize",
         choices=QUANTIZATIONS,
         default="none",
-        help="of tflite's weights: float16 halves the file, dynamic (int8) quarters it",
+        help="of tflite's and web's weights: float16 halves the file, dynamic (int8) quarters it",
     )
+    add("--split", action="store_true", help="encode and search in a file each, for a delegate")
+    options.add_overwrite(parser)
     options.add_search(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Prints where the export went."""
-    resolve_format(arguments.format, arguments.quantize)
-    settings = options.search_settings(arguments)
-    model = options.load_model(arguments).pipeline()
-    from keras_caption.export.api import export_model, export_next_version
+    from keras_caption.export.destinations import choose_destination
 
-    if arguments.format == "savedmodel":
-        print(export_next_version(model, arguments.out, **settings))
-    else:
-        export_model(model, arguments.out, "tflite", quantize=arguments.quantize, **settings)
-        print(arguments.out)
+    kind = export_kind(arguments.format, arguments.quantize, arguments.split)
+    settings = options.search_settings(arguments)
+    destination = choose_destination(arguments.out, kind, next_version=True)
+    destination.check(arguments.overwrite, inputs=[model_path(arguments.model)])
+    model = options.load_model(arguments).pipeline()
+    from keras_caption.export.api import write_export
+
+    written = write_export(model, kind, destination, **settings)
+    print(written if kind.format == "savedmodel" else arguments.out)

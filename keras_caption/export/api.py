@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.export import destinations, saved_model, tflite
+from keras_caption.export import saved_model, tflite, web
 from keras_caption.export.bundle import write_bundle
-from keras_caption.export.formats import resolve_format
+from keras_caption.export.destinations import Destination, choose_destination
+from keras_caption.export.formats import ExportKind, export_kind
 from keras_caption.export.pipeline import Pipeline
 from keras_caption.files import PathLike
+
+_HEAVY_PAGE_BYTES = 100 * 2**20
+
+logger = logging.getLogger(__name__)
 
 
 def export_model(
@@ -23,41 +29,53 @@ def export_model(
     input_signature: Any = None,
     *,
     quantize: str = "none",
+    split: bool = False,
+    overwrite: bool = False,
     **settings: Any,
 ) -> None:
     """Writes an export at `filepath`, once it has been checked against the model.
 
     Args:
         filepath: A folder. For TFLite, a name that ends in `.tflite` gives a single file.
-        format: `"tf_saved_model"` or `"savedmodel"`; `"litert"` or `"tflite"`.
+        format: `"tf_saved_model"` or `"savedmodel"`; `"litert"` or `"tflite"`; or `"web"`.
         verbose: Whether to print where the export went.
         input_signature: An export's input is fixed, so any other is refused.
-        quantize: For TFLite: `"none"`, `"float16"` or `"dynamic"`.
+        quantize: For TFLite and the web: `"none"`, `"float16"` or `"dynamic"`.
+        split: Gives `encode` and `search` a TFLite file each, for use with a delegate.
+        overwrite: Allows replacing files that are not from an earlier export, or were edited.
         **settings: Search settings, as for `model.caption`. They are fixed in the export.
     """
-    format, search = resolve_format(format, quantize), model.generator.settings(**settings)
-    target = Path(filepath).resolve()
-    if format == "savedmodel":
-        _check_signature(input_signature, saved_model.INPUT)
-        with destinations.saved_model_folder(target) as folder:
-            saved_model.write_saved_model(_loaded(model), search, folder)
-    else:
-        _check_signature(input_signature, tflite.pixels_spec(model))
-        place = (
-            destinations.bundle_file if target.suffix == ".tflite" else destinations.bundle_folder
-        )
-        with place(target) as model_file:
-            write_bundle(_loaded(model), search, quantize, model_file)
+    kind = export_kind(format, quantize, split)
+    fixed_input = saved_model.INPUT if kind.format == "savedmodel" else tflite.pixels_spec(model)
+    _check_signature(input_signature, fixed_input)
+    destination = choose_destination(filepath, kind)
+    destination.check(overwrite)
+    write_export(model, kind, destination, **settings)
     if verbose:
         print(f"Saved artifact at '{filepath}'. It matches the Keras model.")
 
 
-def export_next_version(model: Pipeline, root: PathLike, **settings: Any) -> Path:
-    """Writes a SavedModel to `root/<next integer>`, and returns that folder."""
-    search, version = model.generator.settings(**settings), destinations.NextVersion(Path(root))
-    with version.folder() as folder:
-        saved_model.write_saved_model(_loaded(model), search, folder)
-    return version.path
+def write_export(
+    model: Pipeline, kind: ExportKind, destination: Destination, **settings: Any
+) -> Path:
+    """Writes to a destination that has passed its check, and returns where the export went."""
+    search = model.generator.settings(**settings)
+    site = web.site_files() if kind.format == "web" else {}
+    with destination.folder() as folder:
+        if kind.format == "savedmodel":
+            saved_model.write_saved_model(_loaded(model), search, folder)
+        else:
+            write_bundle(_loaded(model), search, kind.quantize, folder, destination.model_files)
+        for name, content in site.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+        size = sum(path.stat().st_size for path in folder.glob("*.tflite"))
+    if site and size > _HEAVY_PAGE_BYTES and kind.quantize != "dynamic":
+        logger.warning(
+            "Every visitor of this page downloads %d MiB. --quantize dynamic makes it smaller.",
+            size / 2**20,
+        )
+    return destination.path
 
 
 def _loaded(model: Pipeline) -> Pipeline:

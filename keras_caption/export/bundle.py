@@ -18,31 +18,39 @@ from keras_caption.data.images import MAX_PIXELS
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.export import check, runtime, tflite
+from keras_caption.export.ownership import FORMAT, METADATA_FILE, SCRIPT_FILE, VOCABULARY_FILE
 from keras_caption.export.pipeline import Pipeline
-from keras_caption.files import write_text
+from keras_caption.export.runtime_version import min_runtime_version
+from keras_caption.files import atomic_path, write_text
 from keras_caption.tokens import END, PAD, START, UNKNOWN
-
-FORMAT = "keras-caption-tflite"
-MODEL_FILE = "captioner.tflite"
-METADATA_FILE = "metadata.json"
-COMPANIONS = (METADATA_FILE, "vocabulary.txt", "caption.py")
 
 _PIXELS_IMPORT = "from keras_caption.data.pixels import square_pixels, upright_rgb\n"
 
 
 def write_bundle(
-    model: Pipeline, settings: SearchSettings, quantize: str, model_file: Path
+    model: Pipeline, settings: SearchSettings, quantize: str, folder: Path, files: dict[str, str]
 ) -> None:
-    """Writes the model and its companions into a new folder, and checks them together."""
-    folder, tokens = model_file.parent, model.generator.vocabulary.tokens
+    """Writes the model and its companions into an empty folder, and checks them together.
+
+    Args:
+        files: The name of each signature's file, which they may share.
+    """
+    tokens = model.generator.vocabulary.tokens
     if broken := [token for token in tokens if "\n" in token or "\r" in token]:
         raise CaptionError(f"The word {broken[0]!r} has a line break. Remove it from the words.")
-    folder.mkdir()
-    model_file.write_bytes(tflite.convert(model, settings, quantize))
-    metadata = _metadata(model, settings, quantize, model_file.name)
+    metadata = _metadata(model, settings, quantize, files)
+    for file_name in dict.fromkeys(files.values()):
+        signatures = [name for name in files if files[name] == file_name]
+        flatbuffer = tflite.convert(model, settings, quantize, signatures)
+        with atomic_path(folder / file_name) as partial:
+            partial.write_bytes(flatbuffer)
+        for name in signatures:
+            metadata["signatures"][name].update(
+                file=file_name, min_runtime_version=min_runtime_version(flatbuffer)
+            )
     write_text(folder / METADATA_FILE, json.dumps(metadata, indent=2) + "\n")
-    write_text(folder / "vocabulary.txt", "".join(f"{token}\n" for token in tokens))
-    write_text(folder / "caption.py", _script())
+    write_text(folder / VOCABULARY_FILE, "".join(f"{token}\n" for token in tokens))
+    write_text(folder / SCRIPT_FILE, _script())
     check_bundle(model, settings, quantize, folder)
 
 
@@ -53,7 +61,7 @@ def _script() -> str:
 
 
 def _metadata(
-    model: Pipeline, settings: SearchSettings, quantize: str, file_name: str
+    model: Pipeline, settings: SearchSettings, quantize: str, files: dict[str, str]
 ) -> dict[str, Any]:
     def tensor(dtype: str, *shape: int) -> dict[str, Any]:
         return {"shape": [1, *shape], "dtype": dtype}
@@ -65,10 +73,11 @@ def _metadata(
         "scores": tensor("float32", beams),
     }
     words = list(enumerate(model.generator.vocabulary.pieces))[END + 1 :]
+    is_split = files["encode"] != files["search"]
     return {
         "format": FORMAT,
-        "format_version": runtime.FORMAT_VERSION,
-        "model": file_name,
+        # Readers of version 1 know only one model file.
+        **({"format_version": 2} if is_split else {"format_version": 1, "model": files["encode"]}),
         "architecture": model.architecture,
         "encoder": model.encoder.name,
         "quantize": quantize,

@@ -1,20 +1,31 @@
 """The kinds of export. Loads no TensorFlow."""
 
+from typing import NamedTuple
+
 from keras_caption.errors import CaptionError
 
-FORMATS = ("savedmodel", "tflite")
+FORMATS = ("savedmodel", "tflite", "web")
 QUANTIZATIONS = ("none", "float16", "dynamic")
 
 _KERAS_NAMES = {"tf_saved_model": "savedmodel", "litert": "tflite"}
 
 
-def resolve_format(name: str, quantize: str) -> str:
-    """One of `FORMATS`, from that or Keras's name for it, if it can be quantised so."""
+class ExportKind(NamedTuple):
+    format: str
+    quantize: str
+    split: bool
+
+
+def export_kind(name: str, quantize: str = "none", split: bool = False) -> ExportKind:
+    """Takes one of `FORMATS` or Keras's name for it, and refuses options that do not go with it."""
     format = _KERAS_NAMES.get(name, name)
     if format not in FORMATS:
         raise CaptionError(f"format must be one of {(*_KERAS_NAMES, *FORMATS)}, but is {name!r}.")
     if quantize not in QUANTIZATIONS:
         raise CaptionError(f"quantize must be one of {QUANTIZATIONS}, but is {quantize!r}.")
-    if format == "savedmodel" and quantize != "none":
-        raise CaptionError("Only the tflite format can be quantised. Choose it, or leave that out.")
-    return format
+    if format == "savedmodel" and (quantize != "none" or split):
+        raise CaptionError(
+            f"Only the tflite format and the web format can be {'split' if split else 'quantised'}."
+            " Choose one of them, or leave that out."
+        )
+    return ExportKind(format, quantize, split)

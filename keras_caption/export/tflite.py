@@ -1,4 +1,4 @@
-"""One TFLite file of built-in ops, with the encoder and the whole beam search."""
+"""A TFLite file of built-in ops, with the encoder, the whole beam search, or both."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ def pixels_spec(model: Pipeline) -> tf.TensorSpec:
     return tf.TensorSpec([1, size, size, 3], name="pixels")
 
 
-def convert(model: Pipeline, settings: SearchSettings, quantize: str) -> bytes:
+def convert(
+    model: Pipeline, settings: SearchSettings, quantize: str, signatures: list[str]
+) -> bytes:
     def encode(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"features": model.features(pixels).pack()}
 
@@ -27,12 +29,14 @@ def convert(model: Pipeline, settings: SearchSettings, quantize: str) -> bytes:
 
     features_spec = tf.TensorSpec([1, *model.encoder.feature_shape], name="features")
     archive = keras.export.ExportArchive()
-    archive.add_endpoint("encode", encode, [pixels_spec(model)])
-    archive.add_endpoint("search", search, [features_spec])
+    endpoints = {"encode": (encode, pixels_spec(model)), "search": (search, features_spec)}
+    for name in signatures:
+        function, spec = endpoints[name]
+        archive.add_endpoint(name, function, [spec])
     # Converted straight from concrete functions, a Keras 3 model loses its weights silently.
     with tempfile.TemporaryDirectory() as folder:
         archive.write_out(folder, verbose=False)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["encode", "search"])
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, signatures)
         if quantize == "dynamic":
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         flatbuffer = converter.convert()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+from keras_caption.export.ownership import WARMUP_FILE
 
 
 def write_warmup(folder: Path, signatures: Iterable[str], input_name: str, image: bytes) -> None:

@@ -467,7 +467,7 @@ class Captioner(keras.Model):
     def export(  # type: ignore[override]
         self, filepath: PathLike, format: str = "tf_saved_model", *args: Any, **options: Any
     ) -> None:
-        """Writes a SavedModel, or with `format="tflite"` a TFLite bundle, and checks it."""
+        """Writes and checks a SavedModel, or the `format` `"tflite"` or `"web"`."""
         export_model(self.pipeline(), filepath, format, *args, **options)
 
     def pipeline(self) -> Pipeline:

@@ -1,10 +1,27 @@
 import functools
 
 import pytest
+import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.export import saved_model
 from tests.export.stand_in import stand_in
+
+
+def png_pixels(image_bytes, size):
+    def pixels(contents):
+        image = tf.io.decode_png(contents, 3)
+        return tf.clip_by_value(
+            tf.image.resize(image, [size, size], "bicubic", antialias=True), 0, 255
+        )
+
+    return tf.map_fn(pixels, image_bytes, fn_output_signature=tf.float32)
+
+
+@pytest.fixture
+def png_only(monkeypatch):
+    """Reading every image format is most of a tiny SavedModel's time, and the same in all."""
+    monkeypatch.setattr(saved_model, "square_pixels", png_pixels)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.cli.main import main
-from keras_caption.export import runtime, saved_model
+from keras_caption.export import runtime, saved_model, web
 from tests import support
 from tests.export.photos import encoded, patches
 
@@ -19,6 +19,7 @@ def mixed_precision():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.mark.usefixtures("png_only")
 def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
     pieces = kc.Vocabulary(["dog", "##s", "'s", "狗"], "wordpiece")
@@ -56,6 +57,7 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
         ({"format": "onnx"}, "format must be one of"),
         ({"format": "tflite", "quantize": "int4"}, "quantize must be one of"),
         ({"quantize": "dynamic"}, "Only the tflite format"),
+        ({"split": True}, "can be split"),
         ({"beam_width": 0}, "beam_width"),
         ({"direction": "backward"}, "Only a bidirectional"),
         ({"input_signature": [tf.TensorSpec([None, 32, 32, 3])]}, "input is always"),
@@ -67,7 +69,8 @@ def test_a_bad_option_is_refused_before_anything_is_written(trained, tmp_path, o
     assert not list(tmp_path.iterdir())
 
 
-def test_the_command_writes_the_next_version_and_a_bundle(trained, balls, tmp_path, capsys):
+@pytest.mark.usefixtures("png_only")
+def test_the_command_writes_the_next_version_and_a_site(trained, balls, tmp_path, capsys):
     trained("nic").save(tmp_path / "model.keras")
     command = ["export", "--model", str(tmp_path / "model.keras"), "--max-length", "2"]
     (tmp_path / "root" / "4").mkdir(parents=True)
@@ -75,7 +78,13 @@ def test_the_command_writes_the_next_version_and_a_bundle(trained, balls, tmp_pa
     assert capsys.readouterr().out == f"{tmp_path / 'root' / '5'}\n"
     assert (tmp_path / "root" / "5" / "saved_model.pb").is_file()
     out = tmp_path / "device"
-    assert main([*command, "--format", "tflite", "--quantize", "dynamic", "--out", str(out)]) == 0
+    out.mkdir()
+    (out / "index.html").write_text("mine")
+    command += ["--format", "web", "--quantize", "dynamic", "--out", str(out)]
+    assert main(command) == 1
+    assert "--overwrite" in capsys.readouterr().err and (out / "index.html").read_text() == "mine"
+    assert main([*command, "--overwrite"]) == 0
+    assert all((out / name).read_bytes() == content for name, content in web.site_files().items())
     device = runtime.Captioner(out)
     assert device.metadata["quantize"] == "dynamic"
     assert len(device.caption(next(iter(balls))).split()) <= 2

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_caption.export import bundle, runtime
+from keras_caption.export.runtime_version import min_runtime_version
 from tests import support
 from tests.export.photos import encoded, exif
 
@@ -42,6 +43,7 @@ def test_the_metadata_describes_the_tensors(exported, trained):
     interpreter = Interpreter(str(folder / "captioner.tflite"))
     assert interpreter.get_signature_list().keys() == {"encode", "search"}
     for name, sides in metadata["signatures"].items():
+        assert sides["file"] == "captioner.tflite" and sides["min_runtime_version"][:2] == "2."
         runner = interpreter.get_signature_runner(name)
         actual = {"inputs": runner.get_input_details(), "outputs": runner.get_output_details()}
         for side, tensors in actual.items():
@@ -88,6 +90,30 @@ def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, bal
     assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
 
 
+def test_a_split_bundle_keeps_the_search_from_the_delegate(trained, balls, tmp_path):
+    trained("nic").export(tmp_path, "tflite", split=True)
+    opened = {}
+
+    def interpreter(model_path, num_threads, experimental_delegates=()):
+        real = Interpreter(model_path, num_threads=num_threads)
+        opened[tuple(real.get_signature_list())] = list(experimental_delegates)
+        return real
+
+    device = runtime.Captioner(tmp_path, interpreter=interpreter, delegates=["gpu"])
+    assert opened == {("encode",): ["gpu"], ("search",): []}
+    assert list(map(device.caption, balls)) == list(balls.values())
+    assert device.metadata["format_version"] == 2
+    impossible = np.float32(-1e9).tobytes()
+    assert impossible in (tmp_path / "search.tflite").read_bytes()
+    assert impossible not in (tmp_path / "encode.tflite").read_bytes()
+
+
+def test_the_oldest_runtime_is_the_converters_or_the_first_with_signatures():
+    quantised = (support.FIXTURES / "bundle-v1" / "captioner.tflite").read_bytes()
+    assert min_runtime_version(quantised) == "2.17.0"
+    assert min_runtime_version(quantised.replace(b"2.17.0", b"1.14.0")) == "2.7.0"
+
+
 def test_the_check_does_without_litert(exported, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     model = trained("soft")
@@ -103,6 +129,6 @@ def test_a_bundle_of_version_1_still_runs(balls):
 
 def test_a_bundle_of_another_version_is_refused(exported, balls, tmp_path):
     folder = shutil.copytree(exported("soft", "tflite"), tmp_path / "bundle")
-    (folder / "metadata.json").write_text('{"format_version": 2}')
+    (folder / "metadata.json").write_text('{"format_version": 3}')
     result = run_script(folder, next(iter(balls)))
     assert result.returncode == 1 and "another version" in result.stderr

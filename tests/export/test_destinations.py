@@ -1,76 +1,164 @@
+import errno
+import json
+import os
+import shutil
+
 import pytest
 
 import keras_caption as kc
-from keras_caption.export import bundle, destinations
+from keras_caption.export import ownership
+from keras_caption.export.destinations import (
+    BundleFile,
+    BundleFolder,
+    NextVersion,
+    SavedModelFolder,
+)
+from tests import support
+
+BUNDLE = [ownership.MODEL_FILE, *ownership.COMPANIONS]
 
 
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def write_saved_model(folder, text="new"):
-    (folder / "variables").mkdir(parents=True)
-    for name in ("saved_model.pb", "variables/variables.index"):
+def write_saved_model(folder, text="image_bytes beam_search"):
+    for name in ("saved_model.pb", "variables/variables.index", ownership.WARMUP_FILE):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
 
-def write_bundle(model_file, text):
-    model_file.parent.mkdir()
-    for name in (*bundle.COMPANIONS, model_file.name):
-        model_file.with_name(name).write_text(f'"{bundle.FORMAT}" {text}')
+def export(destination, text="new", extra_names=(), **options):
+    destination.check(**options)
+    with destination.folder() as folder:
+        if isinstance(destination, SavedModelFolder | NextVersion):
+            write_saved_model(folder, f"image_bytes beam_search {text}")
+            return
+        for name in (*ownership.COMPANIONS, *destination.model_files.values(), *extra_names):
+            (folder / name).write_text(json.dumps({"format": ownership.FORMAT, "text": text}))
+
+
+def assert_needs_overwrite(destination, file):
+    before = file.read_bytes()
+    with pytest.raises(kc.CaptionError, match="--overwrite"):
+        export(destination)
+    assert file.read_bytes() == before
+    export(destination, overwrite=True)
+    assert file.read_bytes() != before
 
 
 def test_a_version_appears_whole_with_the_next_number(tmp_path):
     for name in ("2", "10", "notes"):
         (tmp_path / name).mkdir()
-    slow, quick = destinations.NextVersion(tmp_path), destinations.NextVersion(tmp_path)
+    slow, quick = NextVersion(tmp_path), NextVersion(tmp_path)
     with slow.folder() as first:
         write_saved_model(first)
         assert [name for name in names(tmp_path) if name.isdecimal()] == ["10", "2"]
-        with quick.folder() as second:
-            write_saved_model(second)
+        export(quick)
     assert (quick.path.name, slow.path.name) == ("11", "12")
     assert names(tmp_path) == ["10", "11", "12", "2", "notes"]
 
 
 def test_a_version_is_not_put_inside_another(tmp_path):
     write_saved_model(tmp_path)
-    with (
-        pytest.raises(kc.CaptionError, match="folder above"),
-        destinations.NextVersion(tmp_path).folder(),
-    ):
-        pass
+    with pytest.raises(kc.CaptionError, match="folder above"):
+        NextVersion(tmp_path).check()
 
 
-def test_a_saved_model_replaces_an_earlier_one_and_nothing_else(tmp_path):
+def test_a_saved_model_replaces_an_earlier_one_and_never_other_files(tmp_path):
     target = tmp_path / "1"
-    write_saved_model(target, "old")
-    with destinations.saved_model_folder(target) as folder:
-        write_saved_model(folder)
-    assert (target / "saved_model.pb").read_text() == "new" and names(tmp_path) == ["1"]
+    for text in ("old", "new"):
+        export(SavedModelFolder(target), text)
+    assert (target / "saved_model.pb").read_text().endswith("new") and names(tmp_path) == ["1"]
     (target / "variables" / "notes.txt").write_text("mine")
-    with pytest.raises(kc.CaptionError, match="notes.txt"), destinations.saved_model_folder(target):
-        pass
+    with pytest.raises(kc.CaptionError, match="notes.txt"):
+        SavedModelFolder(target).check(overwrite=True)
+
+
+def test_an_unrelated_saved_model_needs_overwrite(tmp_path):
+    write_saved_model(tmp_path / "1", "a classifier")
+    assert_needs_overwrite(SavedModelFolder(tmp_path / "1"), tmp_path / "1" / "saved_model.pb")
 
 
 def test_a_bundle_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
     (tmp_path / "app.py").write_text("mine")
     for text in ("old", "new"):
-        with destinations.bundle_folder(tmp_path) as model_file:
-            write_bundle(model_file, text)
-    assert names(tmp_path) == sorted(["app.py", bundle.MODEL_FILE, *bundle.COMPANIONS])
-    assert (tmp_path / bundle.MODEL_FILE).read_text().endswith("new")
+        export(BundleFolder(tmp_path), text)
+    assert names(tmp_path) == sorted(["app.py", *BUNDLE])
+    assert "new" in (tmp_path / ownership.MODEL_FILE).read_text()
 
 
-@pytest.mark.parametrize("name", ["caption.py", "metadata.json"])
-def test_a_bundle_does_not_overwrite_a_users_file(tmp_path, name):
-    (tmp_path / name).write_text("mine")
-    with pytest.raises(kc.CaptionError, match=name), destinations.bundle_folder(tmp_path):
-        pass
+@pytest.mark.parametrize("name", BUNDLE)
+def test_a_users_file_or_an_edited_one_needs_overwrite(tmp_path, name):
+    file = tmp_path / name
+    file.write_text("mine")
+    assert_needs_overwrite(BundleFolder(tmp_path), file)
+    file.write_text(file.read_text().replace("new", "edited"))
+    assert_needs_overwrite(BundleFolder(tmp_path), file)
 
 
-@pytest.mark.parametrize("place", [destinations.saved_model_folder, destinations.bundle_folder])
-def test_a_file_is_not_replaced_by_a_folder(tmp_path, place):
+def test_a_bundle_from_before_the_hashes_is_recognised(tmp_path):
+    old = shutil.copytree(support.FIXTURES / "bundle-v1", tmp_path / "old")
+    BundleFolder(old).check()
+    (old / "caption.py").write_text("edited")
+    assert_needs_overwrite(BundleFolder(old), old / "caption.py")
+
+
+def test_exports_of_other_kinds_follow_each_other_in_one_folder(tmp_path):
+    page = ["index.html"]
+    export(BundleFolder(tmp_path, extra_names=page), "web", page)
+    export(BundleFolder(tmp_path, split=True))
+    assert names(tmp_path) == sorted([*page, *BUNDLE[1:], "encode.tflite", "search.tflite"])
+    (tmp_path / "search.tflite").write_text("mine")
+    export(BundleFolder(tmp_path, extra_names=page), "web", page)
+    assert names(tmp_path) == sorted([*page, *BUNDLE, "search.tflite"])
+
+
+def test_a_single_file_replaces_only_its_own_kind_and_never_an_input(tmp_path):
+    file = tmp_path / "a.tflite"
+    shutil.copy(support.FIXTURES / "bundle-v1" / "captioner.tflite", file)
+    assert_needs_overwrite(BundleFile(file), file)
+    export(BundleFile(file))
+    with pytest.raises(kc.CaptionError, match="an input"):
+        export(BundleFile(file), overwrite=True, inputs=[file])
+
+
+def test_links_stay_links(tmp_path):
+    (tmp_path / "bundle").mkdir()
+    for link, destination in [
+        (tmp_path / "a.tflite", BundleFile(tmp_path / "a.tflite")),
+        (tmp_path / "bundle" / "caption.py", BundleFolder(tmp_path / "bundle")),
+    ]:
+        link.symlink_to(tmp_path / f"real-{link.name}")
+        export(destination)
+        export(destination)
+        assert link.is_symlink() and link.read_bytes()
+
+
+@pytest.mark.parametrize("kind", [SavedModelFolder, NextVersion, BundleFolder])
+def test_a_file_is_not_replaced_by_a_folder(tmp_path, kind):
     (tmp_path / "file").touch()
-    with pytest.raises(kc.CaptionError, match="is a file"), place(tmp_path / "file"):
-        pass
+    with pytest.raises(kc.CaptionError, match="is a file"):
+        kind(tmp_path / "file").check(overwrite=True)
+
+
+@pytest.mark.parametrize("kind", [SavedModelFolder, NextVersion, BundleFolder, BundleFile])
+@pytest.mark.parametrize(
+    ("fault", "reported"),
+    [
+        (KeyboardInterrupt(), KeyboardInterrupt),
+        (RuntimeError(f"variables.data; {os.strerror(errno.ENOSPC)}"), kc.CaptionError),
+    ],
+)
+def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, kind, fault, reported):
+    with pytest.raises(reported), kind(tmp_path / "new" / "folder" / "out").folder() as folder:
+        (folder / "half").touch()
+        raise fault
+    assert not names(tmp_path)
+
+
+def test_what_a_killed_export_left_is_cleared_by_the_next(tmp_path):
+    write_saved_model(tmp_path / ".partial-killed" / "export")
+    (tmp_path / ".partial-other").mkdir()
+    export(NextVersion(tmp_path))
+    assert names(tmp_path) == [".partial-other", "1"]

@@ -12,8 +12,7 @@ from google.protobuf import empty_pb2, unknown_fields
 from tensorflow.core.framework import tensor_pb2
 
 import keras_caption as kc
-from keras_caption.export import saved_model
-from keras_caption.export.warmup import WARMUP_FILE
+from keras_caption.export.ownership import WARMUP_FILE
 from tests import support
 
 SESSION_LOADER = """
@@ -35,20 +34,9 @@ print(json.dumps(answers, default=lambda v: v.decode() if isinstance(v, bytes) e
 """
 
 
-def png_pixels(image_bytes, size):
-    def pixels(contents):
-        image = tf.io.decode_png(contents, 3)
-        return tf.clip_by_value(
-            tf.image.resize(image, [size, size], "bicubic", antialias=True), 0, 255
-        )
-
-    return tf.map_fn(pixels, image_bytes, fn_output_signature=tf.float32)
-
-
-def test_every_architecture_serves_without_this_package(exported, trained, balls, monkeypatch):
+def test_every_architecture_serves_without_this_package(exported, trained, balls, request):
     exported("soft", "savedmodel")
-    # Reading every image format is most of a tiny export's time, and the same in all of them.
-    monkeypatch.setattr(saved_model, "square_pixels", png_pixels)
+    request.getfixturevalue("png_only")
     folders = [exported(name, "savedmodel") for name in support.ARCHITECTURES]
     arguments = json.dumps([folders, list(balls)], default=str)
     result = support.run([sys.executable, "-c", SESSION_LOADER, arguments])
