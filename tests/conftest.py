@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 import shutil
 
@@ -28,14 +29,34 @@ def ball_data(balls, private_cache):
 
 
 @pytest.fixture(scope="session")
-def trained(ball_data):
-    """Architecture to a model that has learned the balls. Shared, so tests must not change it."""
+def held_out(private_cache):
+    """A `val` split of 104 other balls. No model can caption the purple ones rightly."""
+    colours = {**support.COLOURS, "purple": (130, 40, 130)}
+    scenes = itertools.product(range(11), colours, support.GROUNDS)
+    pairs = [
+        (
+            support.draw_ball(colours[colour], support.GROUNDS[ground], size=(50 + n, 40)),
+            f"a {colour} ball on {ground}" if colour in support.COLOURS else "one purple thing",
+        )
+        for n, colour, ground in itertools.islice(scenes, 104)
+    ]
+    return kc.prepare(pairs, split="val")
+
+
+@pytest.fixture(scope="session")
+def trained(ball_data, held_out):
+    """Architecture to a model that has learned the balls. Shared, so tests must not change it.
+
+    Only `mrnn` gives a confidence.
+    """
 
     @functools.cache
     def train(architecture):
         model = support.tiny_model(architecture, ball_data.vocabulary)
         model.compile(learning_rate=0.02)
         model.fit(ball_data.dataset("train", model, batch_size=8).repeat(150), verbose=0)
+        if architecture == "mrnn":
+            model.calibrate(held_out)
         return model
 
     return train

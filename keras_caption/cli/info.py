@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         "vocabulary_size": len(config["vocabulary"]["words"]),
         "tokenizer": config["vocabulary"]["tokenizer"],
         "search": config["search"],
+        "confidence": bool(config.get("calibration")),
         "format_version": config["format_version"],
         "trained_on": None,
         "scores": {},

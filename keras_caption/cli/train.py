@@ -118,6 +118,7 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_caption.data.prepared import prepare
     from keras_caption.training.devices import announce_devices
     from keras_caption.training.strategies import choose_strategy, workers_of
+    from keras_caption.workflows.run_ending import comparison_with_start
     from keras_caption.workflows.training import MODEL_FILE, Plan, train
 
     strategy = choose_strategy()
@@ -143,6 +144,8 @@ def run(arguments: argparse.Namespace) -> None:
     if scores := read_config(Path(arguments.out, MODEL_FILE))["metadata"].get("scores"):
         cider, bleu = (100 * scores["val"][name] for name in ("cider", "bleu_4"))
         print(f"Best of {len(history)} epochs: validation CIDEr {cider:.1f}, BLEU-4 {bleu:.1f}")
+    if arguments.start_from is not None:
+        print(comparison_with_start(Path(arguments.out, MODEL_FILE), arguments.start_from, data))
 
 
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -78,6 +78,8 @@ def make_dataset(
         token_counts=counts,
         files=files,
         examples=functools.partial(_examples, portions),
+        scenes=own,
+        photos=lambda: (photo for portion in portions for photo in portion.photos()),
     ).attached_to(dataset)
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.data.needs import Examples
+from keras_caption.data.needs import Examples, Scene
 
 _ATTRIBUTE = "keras_caption_origin"
 
@@ -27,6 +27,8 @@ class Origin:
     token_counts: np.ndarray
     files: list[Path]
     examples: Callable[[], Iterator[Examples]]  # in one order on every worker, photos first
+    scenes: Sequence[Scene]  # without the rehearsed ones, which the model wrote itself
+    photos: Callable[[], Iterator[bytes]]
 
     def attached_to(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         setattr(dataset, _ATTRIBUTE, self)

@@ -64,6 +64,7 @@ class PhotoSet:
             [shard.images for shard in self.split(split).shards],
             [entry.captions if kept else () for entry, kept in stored],
             functools.partial(self._examples, split, encoder),
+            photos=functools.partial(self.images, split),
         )
 
     def _examples(self, split: str, encoder: FeatureFunction) -> Iterator[Examples]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,3 +18,4 @@ class Portion:
     scenes: Sequence[Scene]  # per record; an empty one is left out
     examples: Callable[[], Iterator[Examples]] | None = None  # what a model may measure itself on
     deviations: Callable[[tf.Tensor], tf.Tensor] | None = None  # noise to add to its summaries
+    photos: Callable[[], Iterable[bytes]] = tuple  # the bytes of the photos' files

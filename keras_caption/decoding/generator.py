@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras_caption.captions import Caption
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding import forced, rules, search
+from keras_caption.decoding.confidence import Calibration, signals
 from keras_caption.decoding.constraints import Phrase, automaton
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.settings import (
@@ -52,6 +53,7 @@ class Generator:
     ):
         self.vocabulary, self.standardize, self.decoders = vocabulary, standardize, list(decoders)
         self.defaults = SearchSettings(max_length=vocabulary.max_length)
+        self.calibration: Calibration | None = None  # Without one, captions have no confidence.
         self._traced = functools.lru_cache(maxsize=8)(self._trace)
 
     @property
@@ -99,7 +101,7 @@ class Generator:
     def search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> list[list[Caption]]:
-        return self._texts(self._search(packed, settings, include))
+        return self._texts(self._search(packed, settings, include), packed, settings)
 
     def best_texts(
         self, batches: Iterable[np.ndarray], settings: SearchSettings, limit: int | None = None
@@ -107,6 +109,12 @@ class Generator:
         """The best caption of each image, or of the first so many."""
         beams = itertools.chain.from_iterable(self.search(batch, settings) for batch in batches)
         return [beam[0].text for beam in itertools.islice(beams, limit)]
+
+    def best_with_signals(self, packed: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """What a calibration is fitted on: the default search's best captions and their signals."""
+        found, memory = self._search(packed, self.defaults, ()), self.decoders[0].detectors
+        measured = signals(self.standardize(packed), found, self.defaults.length_penalty, memory)
+        return [self.vocabulary.decode(ids) for ids in found.tokens[:, 0]], measured.numpy()[:, 0]
 
     def sample(
         self,
@@ -117,7 +125,8 @@ class Generator:
         seed: int,
     ) -> list[list[Caption]]:
         draw = self._traced(self._sample_graph, (settings, sampling, count), (2,))
-        return self._texts(draw(packed.astype(np.float32), tf.constant([seed % 2**31, 0])))
+        drawn = draw(packed.astype(np.float32), tf.constant([seed % 2**31, 0]))
+        return self._texts(drawn, packed, settings)
 
     def explain(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
@@ -127,6 +136,7 @@ class Generator:
         tokens = found.tokens[:, 0]
         attention = self._traced(self.attention_graph, (settings,), (None, tokens.shape[1]))
         maps = attention(packed.astype(np.float32), tokens).numpy()
+        beams = self._texts(found, packed, settings)
         side = round(maps.shape[-1] ** 0.5)
         return [
             Explained(
@@ -134,7 +144,7 @@ class Generator:
                 [self.vocabulary.pieces[token] for token in ids[ids > END]],
                 weights[ids > END].reshape(-1, side, side),
             )
-            for captions, ids, weights in zip(self._texts(found), tokens, maps, strict=True)
+            for captions, ids, weights in zip(beams, tokens, maps, strict=True)
         ]
 
     def steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
@@ -147,6 +157,15 @@ class Generator:
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> Captions:
         return search.search(self.steppers(features, settings), settings, include)
+
+    def confidence_graph(
+        self, features: Features, found: Captions, settings: SearchSettings
+    ) -> tf.Tensor | None:
+        """`[images, lanes]`, for what a search has found; None if the model is not calibrated."""
+        if self.calibration is None:
+            return None
+        memory = self.decoders[0].detectors
+        return self.calibration.confidence(features, found, settings.length_penalty, memory)
 
     def score_graph(
         self, features: Features, tokens: tf.Tensor, settings: SearchSettings
@@ -193,16 +212,19 @@ class Generator:
         ]
         return tf.nest.map_structure(lambda *values: np.concatenate(values), *parts)
 
-    def _texts(self, found: Captions) -> list[list[Caption]]:
+    def _texts(
+        self, found: Captions, packed: np.ndarray, settings: SearchSettings
+    ) -> list[list[Caption]]:
+        tokens, scores = np.asarray(found.tokens), np.asarray(found.scores)
+        sure = self.calibration and self.confidence_graph(self.standardize(packed), found, settings)
+        confidences = np.broadcast_to(np.asarray(sure), scores.shape).tolist()
         captions = [
             [
-                Caption(self.vocabulary.decode(ids), float(score))
-                for ids, score in zip(lanes, scores, strict=True)
+                Caption(self.vocabulary.decode(ids), float(score), confidence)
+                for ids, score, confidence in zip(*beam, strict=True)
                 if score > IMPOSSIBLE / 2
             ]
-            for lanes, scores in zip(
-                np.asarray(found.tokens), np.asarray(found.scores), strict=True
-            )
+            for beam in zip(tokens, scores, confidences, strict=True)
         ]
         if not all(captions):
             raise CaptionError(

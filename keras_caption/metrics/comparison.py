@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from keras_caption.metrics.intervals import FEWEST_IMAGES_TO_JUDGE_BY, interval
+from keras_caption.metrics.intervals import interval
+from keras_caption.metrics.limits import FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.review import Review
 
 # What a rise of each figure means to a reader.

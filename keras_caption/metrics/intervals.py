@@ -10,9 +10,6 @@ from keras_caption.errors import CaptionError
 from keras_caption.metrics.tallies import Tally, standard_tallies
 from keras_caption.metrics.tokenizer import tokenize_aligned
 
-# Below this, neither a score nor its bootstrap interval can be trusted.
-FEWEST_IMAGES_TO_JUDGE_BY = 20
-
 
 def interval(
     tally: Tally, baseline: Tally | None = None, *, samples: int = 1000, seed: int = 0

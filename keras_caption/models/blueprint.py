@@ -11,6 +11,7 @@ from typing import Any
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Sizes
+from keras_caption.metrics.training_record import TrainingRecord
 
 MAX_MEMORY = 2048
 
@@ -23,6 +24,7 @@ class Blueprint:
 
     arguments: dict[str, Any]  # the constructor's, without vocabulary and encoder
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    training_record: TrainingRecord | None = None
 
     def __post_init__(self) -> None:
         arguments = self.arguments
@@ -33,6 +35,10 @@ class Blueprint:
             raise CaptionError(
                 f"dropout must be at least 0 and below 1, but is {arguments['dropout']}."
             )
+
+    def record_training(self, captions: Iterable[str], photos: Iterable[bytes]) -> None:
+        """Notes that the model trains on these, for `evaluate`. `photos` are their files' bytes."""
+        self.training_record = (self.training_record or TrainingRecord()).adding(captions, photos)
 
     def sizes(
         self,

@@ -13,10 +13,11 @@ from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.generator import IMAGES_AT_ONCE
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
+from keras_caption.metrics.limits import FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.training.strategies import workers_of
 
 _FEWEST_IMAGES_TO_WARN = 5
-_FEWEST_IMAGES_TO_JUDGE_BY = 20
+_FEWEST_IMAGES_FOR_PATIENCE = 5
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +26,8 @@ class CaptionScores(keras.callbacks.Callback):
     """Captions a split after each epoch and logs `val_cider`, `val_bleu_4` and `val_distinct`.
 
     It stops when CIDEr no longer rises, and leaves the model with its best weights, which it
-    remembers from one `fit` to the next. Under 20 images are too few to judge by: unless
-    `patience` is given, it then neither stops nor goes back.
+    remembers from one `fit` to the next. Under 20 images are too few to judge by, or under 5 if
+    `patience` is given: it then warns, and neither stops nor goes back.
 
     Args:
         data: What `prepare` returned.
@@ -35,6 +36,9 @@ class CaptionScores(keras.callbacks.Callback):
         patience: Epochs without a better score before stopping. By default a third of the run's,
             and at least 3.
         max_images: Only the split's first so many images are scored.
+
+    Attributes:
+        judges: Whether there are enough images for the scores to mean something.
     """
 
     def __init__(
@@ -54,11 +58,18 @@ class CaptionScores(keras.callbacks.Callback):
             raise CaptionError(f"patience must be at least 1, but is {patience}.")
         self._data, self._filepath, self._split, self._patience = data, filepath, split, patience
         self._references = [entry.captions for entry in data.photos.entries(split)[:max_images]]
-        self._judges = patience is not None or len(self._references) >= _FEWEST_IMAGES_TO_JUDGE_BY
+        self._fewest = _FEWEST_IMAGES_FOR_PATIENCE if patience else FEWEST_IMAGES_TO_JUDGE_BY
+        self.judges = len(self._references) >= self._fewest
         self._judged: keras.Model | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.wait = 0
+        if not self.judges:
+            logger.warning(
+                "The %s split has too few photos for its scores to mean anything: %d, where it "
+                "takes %d. Every epoch will run, and the last is kept.",
+                *(self._split, len(self._references), self._fewest),
+            )
         if self._judged is not self.model:
             self._judged, self.best, self.best_epoch = self.model, -1.0, 0
             self.best_weights: list[np.ndarray] | None = None
@@ -76,11 +87,12 @@ class CaptionScores(keras.callbacks.Callback):
             val_cider=cider, val_bleu_4=scores["bleu_4"], val_distinct=len(set(captions)) / count
         )
         _warn_of_one_caption(captions)
-        self.wait = 0 if cider > self.best else self.wait + 1
-        if cider >= self.best or not self._judges:  # Of equals, the one that trained longer.
+        # While every score is 0, as it is if all photos have one caption, nothing is known.
+        self.wait = 0 if cider > self.best or self.best == 0 else self.wait + 1
+        if cider >= self.best or not self.judges:  # Of equals, the one that trained longer.
             self.best, self.best_epoch, self.best_weights = cider, epoch, self.model.get_weights()
             self._save(scores)
-        if self._judges and self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
+        if self.judges and self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
             logger.warning("Stopping: CIDEr has not risen for %d epochs.", self.wait)
             self.model.stop_training = True
 
@@ -92,7 +104,7 @@ class CaptionScores(keras.callbacks.Callback):
         if self._filepath is None or workers_of(self.model.distribute_strategy).index:
             return
         kept = {name: scores[name] for name in ("bleu_4", "rouge_l", "cider")}
-        self.model.metadata["scores"] = {self._split: kept} if self._judges else {}
+        self.model.metadata["scores"] = {self._split: kept} if self.judges else {}
         try:
             self.model.save(self._filepath, include_optimizer=False)
         except OSError as error:

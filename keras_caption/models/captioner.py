@@ -22,6 +22,7 @@ from keras_caption.data.needs import Needs
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.stream import Batch
 from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
 from keras_caption.encoders.encoder import Encoder
@@ -35,6 +36,7 @@ from keras_caption.files import PathLike, atomic_path
 from keras_caption.layers.decoder import Decoder, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.standardize import Standardize
+from keras_caption.metrics.training_record import TrainingRecord
 from keras_caption.model_file import FORMAT_VERSION, current_config
 from keras_caption.models import mistakes
 from keras_caption.models.blueprint import Blueprint
@@ -43,6 +45,7 @@ from keras_caption.models.summary import summary_lines
 from keras_caption.models.weight_names import weight_names
 from keras_caption.new_words.lesson import Lesson, read_lesson, teach
 from keras_caption.new_words.tables import copy_into_larger
+from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
 from keras_caption.training.meters import Meters
 from keras_caption.training.objectives import Given, objective_of, validation_outcome
@@ -215,6 +218,10 @@ class Captioner(keras.Model):
         """Changes the search settings that this model uses by default. They are saved with it."""
         self.generator.defaults = self.generator.settings(**settings)
 
+    def calibrate(self, data: PreparedData, split: str = "val") -> None:
+        """Gives captions a `confidence`, fitted on 100 or more photos that were not trained on."""
+        calibrate(self.generator, self.encoder, data, split, self.blueprint.training_record)
+
     def call(self, inputs: tf.Tensor | Batch) -> tf.Tensor:
         """The best caption's token ids, for a batch of a data set, of pixels or of features."""
         if not isinstance(inputs, dict):
@@ -365,6 +372,7 @@ class Captioner(keras.Model):
         if not self.is_adapted():
             self.adapt(tf.data.Dataset.from_tensors(x))
         self.clock.hold_at_peak()
+        self.generator.calibration = None
         self.make_train_function()
         return self._on_batch(self.train_function, x, return_dict)
 
@@ -400,6 +408,7 @@ class Captioner(keras.Model):
         with float32_policy():
             student = self._copy(lesson.tokens, detected=lesson.detect)
         teach(student.generator, lesson, len(self.vocabulary))
+        student.blueprint.record_training(itertools.chain(*lesson.captions), lesson.photos)
         learned = [*self.metadata.get("learned_words", []), *lesson.tokens]
         student.metadata["learned_words"] = list(dict.fromkeys(learned))
         student.metadata.pop("scores", None)
@@ -478,6 +487,7 @@ class Captioner(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         encoder = self.encoder.get_config(stored=self.backbone is not None)
+        calibration, record = self.generator.calibration, self.blueprint.training_record
         chosen = {name: encoder.pop(name) for name in ("encoder", "grid_size")}
         return {
             "format_version": FORMAT_VERSION,
@@ -490,6 +500,8 @@ class Captioner(keras.Model):
             "detected": list(self.decoders[0].sizes.detected),
             **encoder,
             "metadata": copy.deepcopy(self.metadata),
+            "calibration": calibration and calibration.get_config(),
+            "training_record": record and record.get_config(),
         }
 
     @classmethod
@@ -533,12 +545,16 @@ class Captioner(keras.Model):
         )
         model.set_search_defaults(**config["search"])
         model.metadata.update(config["metadata"])
+        channels = model.encoder.feature_shape[1]
+        model.generator.calibration = Calibration.from_config(config.get("calibration"), channels)
+        model.blueprint.training_record = TrainingRecord.from_config(config.get("training_record"))
         return model
 
     def _copy(self, words: Iterable[str] = (), detected: bool = False, **arguments: Any) -> Self:
         """An uncompiled copy in the current dtype policy, with any new words after the old."""
         config, words = self.get_config(), list(words)
         config["vocabulary"]["words"] += words
+        config["calibration"] = None if words else config["calibration"]
         if detected:
             ids = map(Vocabulary(**config["vocabulary"]).ids.get, words)
             config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))

@@ -94,6 +94,7 @@ class FitRun(keras.callbacks.Callback):
     def _begin(self) -> None:
         model = self.model
         model.clock.interrupted = True  # until the run has ended
+        model.generator.calibration = None  # It holds only for the weights that it was fitted on.
         if not model.is_adapted():
             self._measurer.adapt()
         if self._origins:
@@ -102,6 +103,10 @@ class FitRun(keras.callbacks.Callback):
                 "images": sum(origin.images for origin in self._origins),
                 "captions": sum(origin.captions for origin in self._origins),
             }
+            model.blueprint.record_training(
+                (text for origin in self._origins for scene in origin.scenes for text in scene),
+                (photo for origin in self._origins for photo in origin.photos()),
+            )
             trained_words = np.flatnonzero(sum(origin.token_counts for origin in self._origins))
             for decoder in model.decoders:
                 decoder.detectors.switch_off(trained_words)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Lesson(NamedTuple):
     # These two are switched off by `pipelines/novel_concepts.py`, to measure what each does.
     fix_baseline: bool = True
     detect: bool = True
+    photos: Iterable[bytes] = ()  # their files, for the model's record of what it trained on
 
 
 def read_lesson(
@@ -57,7 +59,8 @@ def read_lesson(
             ", ".join(map(repr, known)),
         )
     batches = [b for split in data.splits for b in data.photos.features(split, encoder, 256)]
-    return Lesson(tokens, np.concatenate(batches), captions)
+    files = itertools.chain.from_iterable(map(data.photos.images, data.splits))
+    return Lesson(tokens, np.concatenate(batches), captions, photos=files)
 
 
 def propose_words(vocabulary: Vocabulary, data: PreparedData) -> list[tuple[str, int]]:

@@ -23,6 +23,7 @@ from keras_caption.models.checkpoint import Checkpoint
 from keras_caption.models.loading import load
 from keras_caption.pictures.curves import plot_curves
 from keras_caption.training.strategies import workers_of
+from keras_caption.workflows.run_ending import calibrate_run
 
 MODEL_FILE = "model.keras"
 
@@ -58,6 +59,7 @@ def train(
         history = _fit(data, folder, plan, strategy, verbose)
         _write_log(folder, history)
         plot_curves(history, folder / "curves.png")
+        calibrate_run(folder / MODEL_FILE, data)
     return history
 
 
@@ -81,7 +83,9 @@ def _fit(
     training, validation = data.dataset("train", model, plan.batch_size), None
     if "val" in data.splits:
         validation = data.dataset("val", model, plan.batch_size)
-        callbacks.append(CaptionScores(data, folder / MODEL_FILE, patience=plan.patience))
+        scores = CaptionScores(data, folder / MODEL_FILE, patience=plan.patience)
+        hide = keras.callbacks.LambdaCallback(on_epoch_end=_hide_scores)
+        callbacks += [scores] if scores.judges else [scores, hide]
     is_chief = not workers_of(strategy).index
     if is_chief:
         callbacks += _loggers(folder, checkpoint)
@@ -91,6 +95,12 @@ def _fit(
     if is_chief and (validation is None or not (folder / MODEL_FILE).exists()):
         model.save(folder / MODEL_FILE, include_optimizer=False)
     return checkpoint.history
+
+
+def _hide_scores(epoch: int, logs: dict[str, float]) -> None:
+    """Keeps scores of too few photos from the screen, the log and the curves."""
+    for name in ("val_cider", "val_bleu_4", "val_distinct"):
+        del logs[name]
 
 
 def _training_scenes(data: PreparedData) -> int:

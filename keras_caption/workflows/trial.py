@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from keras_caption.captions import Caption
 from keras_caption.data.manifest import Entry
-from keras_caption.metrics.intervals import FEWEST_IMAGES_TO_JUDGE_BY, interval
+from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained
+from keras_caption.metrics.intervals import interval
+from keras_caption.metrics.limits import FEWEST_IMAGES_FOR_A_FIRM_SCORE, FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.review import Review
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
-    from keras_caption.decoding.generator import Explained
     from keras_caption.decoding.settings import SearchSettings
     from keras_caption.models.captioner import Captioner
-
-_IMAGES_AT_ONCE = 128
-_IMAGES_FOR_A_FIRM_SCORE = 100
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,13 @@ class Trial:
         explain: bool = False,
         **review_options: Any,
     ) -> Trial:
-        search, record = (
-            model.generator.settings(**settings),
-            getattr(model, "training_record", None),
-        )
+        search, record = model.generator.settings(**settings), model.blueprint.training_record
         entries = [entry for split in splits for entry in data.photos.entries(split)]
         explained: list[Explained] = []
         captions: list[Caption] = []
         for split in splits:
             if explain and model.generator.attends:
-                for features in data.photos.features(split, model.encoder, _IMAGES_AT_ONCE):
+                for features in data.photos.features(split, model.encoder, IMAGES_AT_ONCE):
                     explained += model.generator.explain(features, search)
                 captions = [each.caption for each in explained]
             else:
@@ -73,7 +68,7 @@ def search_split(
 ) -> list[Caption]:
     """The best caption of each image, in the split's order."""
     captions: list[Caption] = []
-    for features in data.photos.features(split, model.encoder, _IMAGES_AT_ONCE):
+    for features in data.photos.features(split, model.encoder, IMAGES_AT_ONCE):
         captions += [found[0] for found in model.generator.search(features, settings)]
         if limit is not None and len(captions) >= limit:
             break
@@ -88,11 +83,11 @@ def warnings_about(trials: Sequence[Trial]) -> list[str]:
             f"Too few photos to judge by: {images}, where it takes at least "
             f"{FEWEST_IMAGES_TO_JUDGE_BY}. Read the captions instead of the scores."
         )
-    elif images < _IMAGES_FOR_A_FIRM_SCORE:
+    elif images < FEWEST_IMAGES_FOR_A_FIRM_SCORE:
         low, high = interval(trials[0].review.tallies["cider"])
         warnings.append(
             f"{images} photos are too few for a firm score: CIDEr could be anywhere from "
-            f"{100 * low:.0f} to {100 * high:.0f}. Use {_IMAGES_FOR_A_FIRM_SCORE} or more."
+            f"{100 * low:.0f} to {100 * high:.0f}. Use {FEWEST_IMAGES_FOR_A_FIRM_SCORE} or more."
         )
     return warnings + [
         f"{trial.name} trained on {len(trial.trained_on)} of these {images} photos, so its scores "

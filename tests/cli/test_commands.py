@@ -98,7 +98,10 @@ def test_train_from_a_model_adds_words_in_another_language(cli, model, tmp_path)
     )
     data = kc.prepare(tmp_path / "zh", split="train")
     options = ("--from", model, "--learning-rate", 0.03, "--epochs", 8, "--batch-size", 1)
-    cli("train", data.folder, "--out", tmp_path / "run", *options)
+    assert (
+        "No photo was held out"
+        in cli("train", data.folder, "--out", tmp_path / "run", *options).out
+    )
     tuned, old = kc.load(tmp_path / "run"), kc.load(model).vocabulary.tokens
     assert tuned.vocabulary.tokens[: len(old)] == old
     assert tuned.caption(list(photos)) == list(photos.values())

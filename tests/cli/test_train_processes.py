@@ -53,8 +53,9 @@ def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_pat
     resumed = support.run(support.cli_command(*train, run), **environment)
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.startswith(str(run / "model.keras"))
-    first, *rest = resumed.stderr.splitlines()
+    first, few, *rest, last = resumed.stderr.splitlines()[-7:]
     assert first == "Resuming after epoch 1 of 3."
+    assert "too few photos" in few and "gives no confidence" in last
     assert all(line.startswith(("Epoch ", "6/6 - ")) for line in rest), resumed.stderr
     assert kept == {file: file.stat().st_mtime_ns for file in cache.rglob("*.tfrecord")}
 
@@ -68,13 +69,15 @@ def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_pat
 
 
 def test_tensorboard_gets_the_figures_of_the_csv_log(cli, train, tmp_path):
-    cli(*train, tmp_path / "run")
+    printed = cli(*train, tmp_path / "run")
+    # The few validation photos give a loss, but no score of captions.
+    assert "cider" not in (printed.out + printed.err + str(logged(tmp_path / "run"))).lower()
     (events,) = (tmp_path / "run" / "tensorboard" / "validation").iterdir()
     records = tf.data.TFRecordDataset(str(events)).as_numpy_iterator()
     values = [v for record in records for v in tf.compat.v1.Event.FromString(record).summary.value]
-    ciders = [tf.make_ndarray(value.tensor) for value in values if value.tag == "epoch_cider"]
-    expected = [float(row["val_cider"]) for row in logged(tmp_path / "run")]
-    np.testing.assert_allclose(ciders, expected, rtol=1e-5)
+    losses = [tf.make_ndarray(value.tensor) for value in values if value.tag == "epoch_loss"]
+    expected = [float(row["val_loss"]) for row in logged(tmp_path / "run")]
+    np.testing.assert_allclose(losses, expected, rtol=1e-5)
 
 
 def test_train_on_two_workers_leaves_one_run(train, tmp_path):

@@ -116,7 +116,7 @@ def test_too_few_validation_images_never_stop_a_run(trained, ball_data):
     model = support.copy_of(trained("nic"))
     model.compile()
     watcher = keras.callbacks.EarlyStopping("val_cider", mode="max", patience=9)
-    callbacks = [watcher, kc.CaptionScores(ball_data, split="train", max_images=1)]
+    callbacks = [watcher, kc.CaptionScores(ball_data, split="train", max_images=1, patience=1)]
     history = model.fit(ball_data.dataset("train", model), epochs=5, callbacks=callbacks, verbose=0)
     assert history.history["val_cider"] == [0] * 5
     assert watcher.best == 0

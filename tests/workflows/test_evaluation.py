@@ -31,6 +31,8 @@ def test_against_another_model_with_own_synonyms(trained, ball_data, tmp_path, c
     assert (scores["bleu_4"], scores["invented_share"]) == (pytest.approx(1), 0)
     assert against["differences"]["cider"]["difference"] > 1
     assert "too few" in against["verdict"] and "Too few photos" in caplog.text
+    assert (scores["copied_share"], against["scores"]["copied_share"]) == (1, None)
+    assert "This model trained on 8 of these 8 photos" in caplog.text
     assert page.read_text().count('class="caption"') == 16
     with pytest.raises(kc.CaptionError, match="load"):
         kc.evaluate(untrained, ball_data, against="flickr8k-small")

@@ -1,0 +1,102 @@
+"""How likely a caption is to be right: a logistic model of a few signals that cost almost nothing.
+
+Only ops that TFLite has built in are used, as Python and both exports run this same code.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from keras_caption.decoding.rules import IMPOSSIBLE, Captions
+from keras_caption.errors import CaptionError
+from keras_caption.layers.detectors import Detectors, directions
+from keras_caption.layers.features import Features
+from keras_caption.tokens import PAD
+
+VERSION = 1
+SIGNALS = ("mean_log_probability", "log_probability", "familiarity")
+
+_NEIGHBOURS = 8
+
+
+def signals(
+    features: Features, found: Captions, length_penalty: float, memory: Detectors
+) -> tf.Tensor:
+    """`[images, lanes, SIGNALS]`.
+
+    Familiarity is a photo's mean cosine with the nearest of the remembered training photos.
+    """
+    lengths = tf.maximum(tf.reduce_sum(tf.cast(found.tokens != PAD, tf.float32), axis=-1), 1.0)
+    totals = found.scores * lengths**length_penalty
+    cosines = tf.matmul(directions(features), tf.cast(memory.photos, tf.float32), transpose_b=True)
+    nearest = tf.math.top_k(cosines, min(_NEIGHBOURS, cosines.shape[1])).values
+    familiarity = tf.reduce_mean(nearest, axis=1, keepdims=True) + tf.zeros_like(totals)
+    return tf.stack([totals / lengths, totals, familiarity], axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """What turns the signals into a probability, for one model's weights.
+
+    A decoder is as sure of its words for a blank picture as for a photo. So a few channels of the
+    summary, in which such pictures stand out, lower the log-odds once they pass a threshold.
+    """
+
+    photos: int  # how many it was fitted on
+    weights: tuple[float, ...]  # one for each signal
+    bias: float
+    blank_channels: tuple[int, ...]
+    blank_weights: tuple[float, ...]
+    blank_threshold: float
+
+    def confidence(
+        self, features: Features, found: Captions, length_penalty: float, memory: Detectors
+    ) -> tf.Tensor:
+        """`[images, lanes]`, from 0 to 1. A lane that found no caption has 0."""
+        measured = signals(features, found, length_penalty, memory)
+        log_odds = tf.reduce_sum(measured * self.weights, axis=-1) + self.bias
+        telling = tf.gather(directions(features), self.blank_channels, axis=1) * self.blank_weights
+        log_odds -= tf.nn.relu(tf.reduce_sum(telling, axis=1, keepdims=True) - self.blank_threshold)
+        return tf.where(found.scores > IMPOSSIBLE / 2, tf.sigmoid(log_odds), 0.0)
+
+    def get_config(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self).items()
+        return {"version": VERSION, **{k: list(v) if type(v) is tuple else v for k, v in fields}}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any] | None, channels: int) -> Calibration | None:
+        if config is None:
+            return None
+        if isinstance(config, dict) and config.get("version") not in (VERSION, None):
+            raise CaptionError(
+                f"The model's confidence has version {config['version']}, and this keras-caption "
+                f"reads version {VERSION}. Upgrade keras-caption."
+            )
+        try:
+            read = cls(
+                int(config["photos"]),
+                tuple(map(float, config["weights"])),
+                float(config["bias"]),
+                tuple(map(int, config["blank_channels"])),
+                tuple(map(float, config["blank_weights"])),
+                float(config["blank_threshold"]),
+            )
+        except (KeyError, TypeError, ValueError, OverflowError):
+            read = None
+        if read is None or not _is_whole(read, channels):
+            raise CaptionError("The model's confidence is damaged. Copy the file again.")
+        return read
+
+
+def _is_whole(read: Calibration, channels: int) -> bool:
+    numbers = (*read.weights, read.bias, *read.blank_weights, read.blank_threshold)
+    return (
+        len(read.weights) == len(SIGNALS)
+        and 0 < len(read.blank_channels) == len(read.blank_weights)
+        and all(0 <= channel < channels for channel in read.blank_channels)
+        and all(map(math.isfinite, numbers))
+    )

@@ -1,0 +1,20 @@
+from keras_caption.model_file import read_config
+from keras_caption.workflows.run_ending import calibrate_run, comparison_with_start
+from tests import support
+
+
+def test_a_run_is_calibrated_and_compared_with_its_start(trained, held_out, ball_data, tmp_path):
+    new, old = tmp_path / "new.keras", tmp_path / "old.keras"
+    support.copy_of(trained("nic")).save(new)
+    support.tiny_model("nic", ball_data.vocabulary).save(old)
+    calibrate_run(new, ball_data)
+    assert read_config(new)["calibration"] is None
+    calibrate_run(new, held_out)
+    assert read_config(new)["calibration"]["photos"] == 104
+    verdict, *examples = comparison_with_start(new, str(old), held_out).split("\n\n")
+    assert f"higher than {old} on 104 photos" in verdict and "copies a training" in verdict
+    assert len(examples) == 3
+    _, before, after, reference = (
+        line.partition(":")[2].strip() for line in examples[0].split("\n")
+    )
+    assert before != after == reference
