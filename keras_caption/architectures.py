@@ -11,3 +11,4 @@ ARCHITECTURES: dict[str, tuple[str, dict[str, str]]] = {
     "mrnn": ("MultimodalRNN", {}),
     "transformer": ("TransformerCaptioner", {}),
 }
+MAX_WIDTH = 8192  # of `units` and `embedding_dim`

@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return arguments.run(arguments) or 0
         except BrokenPipeError:  # The reader, such as `head`, has had enough.
             return 1
-        except (CaptionError, OSError, MemoryError) as error:
+        except (CaptionError, OSError, *_memory_errors()) as error:
             _say(f"error: {_describe(error)}")
             return 1
         except KeyboardInterrupt as interrupt:
@@ -55,6 +55,11 @@ def _say(message: str) -> None:
         print(message, file=sys.stderr)
 
 
+def _memory_errors() -> tuple[type[Exception], ...]:
+    tensorflow = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return (MemoryError, tensorflow.ResourceExhaustedError) if tensorflow else (MemoryError,)
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = error.filename2 or error.filename
@@ -62,6 +67,6 @@ def _describe(error: Exception) -> str:
             f"{error.strerror}{f': {place}' if place else ''}. Check the path, its permissions "
             "and the free disk space, then run the command again."
         )
-    if isinstance(error, MemoryError):
-        return "The memory is full. Close other programs, or use a smaller batch or model."
+    if isinstance(error, _memory_errors()):
+        return "The memory or the disk is full. Free some, or use a smaller batch or model."
     return str(error)

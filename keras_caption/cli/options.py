@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_caption.backend import require_tensorflow
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
+from keras_caption.model_file import read_config
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(arguments: argparse.Namespace) -> Captioner:
-    model_path(arguments.model)
+    read_config(model_path(arguments.model))  # Refuses a bad file before TensorFlow is loaded.
     require_tensorflow()
     from keras_caption.models.loading import load
 

@@ -8,14 +8,21 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUMMARY_ARCHITECTURE
+from keras_caption.architectures import (
+    ARCHITECTURES,
+    DEFAULT_ARCHITECTURE,
+    MAX_WIDTH,
+    SUMMARY_ARCHITECTURE,
+)
 from keras_caption.backend import require_tensorflow
 from keras_caption.cli import options
+from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS, TEXT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
 
+_HIGHEST = {"epochs": 1_000_000, "units": MAX_WIDTH, "embedding_dim": MAX_WIDTH}
 _VOCABULARY = ("min_count", "max_words", "tokenizer")
 _MODEL = (
     "encoder",
@@ -50,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--all-photos", **flag, help="train on every photo, and keep none back to validate")
     add("--out", required=True, metavar="RUN", help="the folder for model.keras, logs and more")
+    options.add_overwrite(parser)
     add("--from", dest="start_from", metavar="M", help="fine-tune this preset or .keras file")
     add(
         "--no-rehearsal",
@@ -108,8 +116,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.start_from is not None:
-        model_path(arguments.start_from)
+    start = None if arguments.start_from is None else model_path(arguments.start_from)
+    for name, value in options.given(arguments, tuple(_HIGHEST)).items():
+        check_whole_number(f"--{name.replace('_', '-')}", value, 1, _HIGHEST[name])
     if arguments.data is None and not arguments.text:
         raise CaptionError("There is nothing to train on. Give DATA, or captions with --text FILE.")
     require_tensorflow()
@@ -119,14 +128,19 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_caption.training.devices import announce_devices
     from keras_caption.training.strategies import choose_strategy, workers_of
     from keras_caption.workflows.run_ending import comparison_with_start
-    from keras_caption.workflows.training import MODEL_FILE, Plan, train
+    from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
+    from keras_caption.workflows.training import Plan, train
 
     strategy = choose_strategy()
+    if not workers_of(strategy).index:  # Before the photos are prepared, which can take long.
+        named = [start, arguments.data, *(arguments.text or ())]
+        check_run_folder(Path(arguments.out), named, arguments.overwrite)
     plan = Plan(
         **options.given(
             arguments, ("architecture", "start_from", "epochs", "batch_size", "patience", "seed")
         ),
         rehearse=arguments.rehearse,
+        overwrite=arguments.overwrite,
         vocabulary=options.given(arguments, _VOCABULARY),
         model=options.given(arguments, _MODEL),
         compile={**options.given(arguments, (*_COMPILE, "jit_compile")), **_sampling(arguments)},

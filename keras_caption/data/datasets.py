@@ -53,6 +53,12 @@ def make_dataset(
         raise CaptionError(f"batch_size must be at least 1, but is {batch_size}.")
     lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
     rows = plan_rows(list(map(len, scenes)), lengths, batch_size)
+    if training and rows.batch_size < batch_size:
+        logger.warning(
+            "A batch size of %d is more than the data fills, so it is %d.",
+            batch_size,
+            rows.batch_size,
+        )
     files = [file for portion in portions for file in portion.files]
     dataset = Stream(
         files=files,

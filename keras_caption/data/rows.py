@@ -9,6 +9,7 @@ import numpy as np
 
 MAX_LANES = 5
 _MAX_BUCKETS = 8
+_LARGEST_PADDED_BATCH = 64  # Short batches are padded, and the padding takes memory too.
 _BATCHES_PER_BUCKET = 8  # With fewer, the same images would meet in every epoch.
 
 
@@ -36,6 +37,8 @@ def plan_rows(captions_per_image: Sequence[int], lengths: np.ndarray, batch_size
             images.append(image)
             rows.append([i if i < first + count else -1 for i in range(start, start + lanes)])
         first += count
+    if batch_size > max(len(rows), _LARGEST_PADDED_BATCH):
+        batch_size = len(rows)
     captions = np.array(rows, np.int32)
     longest = np.append(lengths, 0)[captions].max(axis=1)
     buckets = np.clip(len(rows) // (batch_size * _BATCHES_PER_BUCKET), 1, _MAX_BUCKETS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.tokens import MAX_CAPTION_TOKENS
 
 MAX_BEAM_WIDTH = 100
+_LOWEST_TEMPERATURE = 1e-30  # In float32, a much smaller one is 0.
 DIRECTIONS = ("both", "forward", "backward")
 
 
@@ -51,8 +51,11 @@ class SamplingSettings:
     top_p: float = 1.0
 
     def __post_init__(self) -> None:
-        if not 0 < self.temperature < math.inf:
-            raise CaptionError(f"temperature must be above 0, but is {self.temperature}.")
+        if not _LOWEST_TEMPERATURE <= self.temperature <= 1 / _LOWEST_TEMPERATURE:
+            raise CaptionError(
+                f"temperature must be from {_LOWEST_TEMPERATURE:g} to {1 / _LOWEST_TEMPERATURE:g}, "
+                f"but is {self.temperature}. The usual values are from 0.5 to 1.5."
+            )
         if self.top_k < 0:
             raise CaptionError(f"top_k must be 0 (every word) or more, but is {self.top_k}.")
         if not 0 < self.top_p <= 1:

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from keras_caption.architectures import MAX_WIDTH
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Sizes
 from keras_caption.metrics.training_record import TrainingRecord
 
 MAX_MEMORY = 2048
-
-_MAX_WIDTH = 8192
 
 
 @dataclasses.dataclass
@@ -29,7 +28,7 @@ class Blueprint:
     def __post_init__(self) -> None:
         arguments = self.arguments
         for name in ("embedding_dim", "units"):
-            arguments[name] = check_whole_number(name, arguments[name], 1, _MAX_WIDTH)
+            arguments[name] = check_whole_number(name, arguments[name], 1, MAX_WIDTH)
         arguments["seed"] = check_whole_number("seed", arguments["seed"], 0, 2**32 - 1)
         if not 0 <= arguments["dropout"] < 1:
             raise CaptionError(

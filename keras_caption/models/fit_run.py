@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from keras_caption.data.feature_cache import damaged_records_error
 from keras_caption.data.origin import origins_of
+from keras_caption.decoding.settings import check_whole_number
 from keras_caption.errors import CaptionError
 from keras_caption.models.caption_scores import CaptionScores
 from keras_caption.models.checkpoint import Checkpoint
@@ -52,6 +53,7 @@ class FitRun(keras.callbacks.Callback):
     @contextmanager
     def running(self, validation: tf.data.Dataset | None, **params: Any) -> Iterator[int]:
         """Yields how many epochs a checkpoint has done already."""
+        check_whole_number("epochs", params["epochs"], 0, tf.int32.max)
         try:
             with ExitStack() as held:
                 settings = self._checkpoints and run_settings(self.model, self._dataset, params)

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_caption.data.origin import origins_of
+from keras_caption.data.vocabulary import Vocabulary
 
 
 def run_settings(model: keras.Model, dataset: tf.data.Dataset, params: dict[str, Any]) -> Any:
@@ -28,15 +29,23 @@ def run_settings(model: keras.Model, dataset: tf.data.Dataset, params: dict[str,
         "the number of batches": steps if steps >= 0 else None,
         "rehearsal": any(origin.rehearses for origin in origins),
         "epochs": params["epochs"],
-        "architecture": config["architecture"],
-        **config["arguments"],
-        "the vocabulary": hashlib.sha256(repr(model.vocabulary.tokens).encode()).hexdigest()[:12],
-        "the starting model": model.metadata.get("started_from"),
+        **model_settings(config),
         "optimizer": optimizer,
         "precision": model.dtype_policy.name,
         **compiled["recipe"],
     }
     return json.loads(json.dumps(settings))
+
+
+def model_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The part of a run's settings that its saved model shows too."""
+    tokens = Vocabulary(**config["vocabulary"]).tokens
+    return {
+        "architecture": config["architecture"],
+        **config["arguments"],
+        "the vocabulary": hashlib.sha256(repr(tokens).encode()).hexdigest()[:12],
+        "the starting model": config["metadata"].get("started_from"),
+    }
 
 
 def differences(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:

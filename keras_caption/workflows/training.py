@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import importlib.util
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 from keras_caption import models
 from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUMMARY_ARCHITECTURE
+from keras_caption.data.inputs import input_files
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.encoders.registry import TEXT_ENCODER
@@ -22,10 +24,18 @@ from keras_caption.models.caption_scores import CaptionScores
 from keras_caption.models.checkpoint import Checkpoint
 from keras_caption.models.loading import load
 from keras_caption.pictures.curves import plot_curves
+from keras_caption.presets import model_path
+from keras_caption.training.memory_needs import require_memory
 from keras_caption.training.strategies import workers_of
 from keras_caption.workflows.run_ending import calibrate_run
-
-MODEL_FILE = "model.keras"
+from keras_caption.workflows.run_folder import (
+    CHECKPOINTS,
+    CURVES_FILE,
+    LOG_FILE,
+    MODEL_FILE,
+    check_run_folder,
+    is_runs_model,
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Plan:
     patience: int | None = None
     seed: int = 0
     rehearse: bool = True
+    overwrite: bool = False
     vocabulary: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     compile: dict[str, Any] = field(default_factory=dict)
@@ -50,15 +61,11 @@ def train(
     """Trains, or carries on, and leaves the best model in the folder. Returns each epoch's logs."""
     if workers_of(strategy).index:
         return _fit(data, folder, plan, strategy, verbose=0)
-    if (folder / MODEL_FILE).exists() and not (folder / "checkpoints").is_dir():
-        raise CaptionError(
-            f"{folder / MODEL_FILE} exists and has no checkpoints, so training would overwrite "
-            "it. Choose another --out folder."
-        )
+    check_run_folder(folder, _inputs(data, plan), plan.overwrite)
     with locked(folder):
         history = _fit(data, folder, plan, strategy, verbose)
         _write_log(folder, history)
-        plot_curves(history, folder / "curves.png")
+        plot_curves(history, folder / CURVES_FILE)
         calibrate_run(folder / MODEL_FILE, data)
     return history
 
@@ -71,14 +78,21 @@ def default_epochs(images: int, plan: Plan) -> int:
     return 40 if images < 100 else 20 if images < 2_000 else 8
 
 
+def _inputs(data: PreparedData, plan: Plan) -> Iterator[Path]:
+    yield from [model_path(plan.start_from)] if plan.start_from else ()
+    yield from data.text.files if data.text else ()
+    yield from input_files(data.folder) if data.splits else ()
+
+
 def _fit(
     data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int
 ) -> list[dict[str, float]]:
     epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     with strategy.scope():
         model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
+        require_memory(model.count_params())
         model.compile(**plan.compile)
-    checkpoint = Checkpoint(folder / "checkpoints")
+    checkpoint = Checkpoint(folder / CHECKPOINTS)
     callbacks: list[keras.callbacks.Callback] = [checkpoint]
     training, validation = data.dataset("train", model, plan.batch_size), None
     if "val" in data.splits:
@@ -92,7 +106,7 @@ def _fit(
     model.fit(
         training, validation_data=validation, epochs=epochs, callbacks=callbacks, verbose=verbose
     )
-    if is_chief and (validation is None or not (folder / MODEL_FILE).exists()):
+    if is_chief and (validation is None or not is_runs_model(folder / MODEL_FILE)):
         model.save(folder / MODEL_FILE, include_optimizer=False)
     return checkpoint.history
 
@@ -162,7 +176,7 @@ def _loggers(folder: Path, checkpoint: Checkpoint) -> list[keras.callbacks.Callb
 
 def _write_log(folder: Path, history: list[dict[str, float]]) -> None:
     """Written whole each time, so that an interruption neither cuts nor doubles a row."""
-    with atomic_path(folder / "log.csv") as partial, partial.open("w", newline="") as file:
+    with atomic_path(folder / LOG_FILE) as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(name for row in history for name in row)))
         writer.writeheader()
         writer.writerows({name: f"{value:.6g}" for name, value in row.items()} for row in history)

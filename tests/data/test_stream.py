@@ -111,3 +111,8 @@ def test_a_view_streams_only_its_images(ball_data):
     assert sorted(tf.reduce_sum(batch["features"], [1, 2])) == sorted(
         tf.reduce_sum(features, [1, 2])
     )
+
+
+def test_a_batch_is_not_padded_far_beyond_the_data():
+    sizes = [plan_rows([1] * 8, np.ones(8, int), size).batch_size for size in (4, 32, 10**30)]
+    assert sizes == [4, 32, 8]
