@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 _V1_FINGERPRINT = "v1-"
 
@@ -52,7 +53,7 @@ def fingerprint_matches(stored: str, present: str, weights: Iterable[Any]) -> bo
     if is_current_fingerprint(stored):
         return stored == present
     sums = sorted(
-        int(variable.numpy().view(np.uint32).sum(dtype=np.uint64))
+        int(variable.numpy().view("uint32").sum(dtype="uint64"))
         for variable in weights
         if variable.name == "kernel"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -45,11 +46,12 @@ def is_runs_model(path: Path) -> bool:
         settings = model_settings(read_config(path))
     except (OSError, CaptionError):
         return False
-    if not (checkpoints / FILE_NAME).exists():
-        # A run saves its first model just before its first checkpoint.
+    try:
+        with (checkpoints / FILE_NAME).open("rb") as file, np.load(file) as arrays:
+            stored = migrations.checkpoint_state(json.loads(str(arrays["state"])))["settings"]
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError):
+        # A run saves its first model before its first checkpoint, and reports a damaged one itself.
         return (checkpoints / LOCK_FILE).exists()
-    with np.load(checkpoints / FILE_NAME) as arrays:
-        stored = migrations.checkpoint_state(json.loads(str(arrays["state"])))["settings"]
     return all(stored.get(name, value) == value for name, value in settings.items())
 
 

@@ -121,7 +121,10 @@ def test_train_from_a_model_adds_words_in_another_language(cli, model, tmp_path)
         ("train {data} --out {out} --bidirectional", "is for --architecture transformer"),
         ("train {data} --out {out} --encoder tiny --weight-decay -1", "weight_decay must be"),
         ("train {data} --out {out} --encoder tiny --dropout 1", "dropout must be"),
-        ("train {data} --out {photo}/run --encoder tiny", "Check the path"),
+        ("train {data} --out {photo}/run --encoder tiny", "is a file, not a folder"),
+        ("train {data} --out {out} --epochs 99999999999", "--epochs must be"),
+        ("train {data} --out {out} --units 100000", "--units must be"),
+        ("caption {photo} --model {model} --temperature 1e-300", "temperature must be"),
     ],
 )
 def test_a_mistake_gives_one_message(arguments, cause, cli, model, balls, ball_data, tmp_path):
