@@ -71,6 +71,7 @@ def _metadata(
     found = {
         "tokens": tensor("int32", beams, settings.max_length + 1),
         "scores": tensor("float32", beams),
+        **({"confidence": tensor("float32", beams)} if model.generator.calibration else {}),
     }
     words = list(enumerate(model.generator.vocabulary.pieces))[END + 1 :]
     is_split = files["encode"] != files["search"]

@@ -137,10 +137,7 @@ class ServingClient:
 
     def _beams(self, response: requests.Response, count: int) -> list[list[Caption]]:
         try:
-            beams = [
-                list(map(Caption, row["captions"], map(float, row["scores"])))
-                for row in response.json()["predictions"]
-            ]
+            beams = list(map(_beam, response.json()["predictions"]))
         except (ValueError, KeyError, TypeError):
             beams = []
         if len(beams) != count:
@@ -149,6 +146,11 @@ class ServingClient:
                 "with a model from `keras-caption export`."
             )
         return beams
+
+
+def _beam(row: dict[str, Any]) -> list[Caption]:
+    confidences = map(float, row["confidence"]) if "confidence" in row else itertools.repeat(None)
+    return list(map(Caption, row["captions"], map(float, row["scores"]), confidences))
 
 
 def _reason(response: requests.Response) -> str:

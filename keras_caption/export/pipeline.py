@@ -7,6 +7,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_caption.decoding.generator import Generator
+from keras_caption.decoding.rules import Captions
+from keras_caption.decoding.settings import SearchSettings
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.layers.features import Features
 
@@ -20,3 +22,10 @@ class Pipeline(NamedTuple):
 
     def features(self, pixels: tf.Tensor) -> Features:
         return self.generator.standardize(self.encoder(pixels))
+
+    def confidence_output(
+        self, features: Features, found: Captions, settings: SearchSettings
+    ) -> dict[str, tf.Tensor]:
+        """A tensor cannot be null, so an uncalibrated model's export lacks this output."""
+        confidence = self.generator.confidence_graph(features, found, settings)
+        return {} if confidence is None else {"confidence": confidence}

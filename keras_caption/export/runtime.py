@@ -82,7 +82,7 @@ class Captioner:
         return found["tokens"], found["scores"]
 
     def outputs(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        """All that the search gives for one photo, by name."""
+        """All that the search gives for one photo, by name, such as each beam's `confidence`."""
         return {name: value[0] for name, value in self._search(features=features[None]).items()}
 
     def text(self, tokens: np.ndarray) -> str:

@@ -20,6 +20,9 @@ from keras_caption.tokens import END, SPECIAL_TOKENS
 
 INPUT = tf.TensorSpec([None], tf.string, name="image_bytes")
 
+# Each output for the whole beam, and its name for the best caption alone.
+_BEST = {"captions": "caption", "scores": "score", "confidence": "confidence"}
+
 Outputs = dict[str, Any]
 
 
@@ -68,18 +71,19 @@ def _signatures(
     @tf.function(input_signature=[INPUT], autograph=False)
     def search(image_bytes: tf.Tensor) -> Outputs:
         features = model.features(square_pixels(image_bytes, encoder.image_size))
-        tokens, scores = generator.search_graph(features, settings)
-        pieces = tf.gather(tf.constant(generator.vocabulary.pieces), tokens)
+        found = generator.search_graph(features, settings)
+        pieces = tf.gather(tf.constant(generator.vocabulary.pieces), found.tokens)
         captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
-        return {"features": features, "tokens": tokens, "captions": captions, "scores": scores}
+        confidence = model.confidence_output(features, found, settings)
+        return {"features": features, "captions": captions, **found._asdict(), **confidence}
 
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
-        return {"caption": found["captions"][:, 0], "score": found["scores"][:, 0]}
+        return {one: found[beam][:, 0] for beam, one in _BEST.items() if beam in found}
 
     def beam_search(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
-        return {"captions": found["captions"], "scores": found["scores"]}
+        return {name: found[name] for name in _BEST if name in found}
 
     def attention(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)

@@ -25,7 +25,9 @@ def convert(
         return {"features": model.features(pixels).pack()}
 
     def search(features: tf.Tensor) -> dict[str, tf.Tensor]:
-        return model.generator.search_graph(Features.unpack(features), settings)._asdict()
+        unpacked = Features.unpack(features)
+        found = model.generator.search_graph(unpacked, settings)
+        return {**found._asdict(), **model.confidence_output(unpacked, found, settings)}
 
     features_spec = tf.TensorSpec([1, *model.encoder.feature_shape], name="features")
     archive = keras.export.ExportArchive()

@@ -33,6 +33,10 @@ def test_every_architecture_gives_the_beam_of_keras(exported, trained, balls, ar
         tokens, scores = device.search(device.encode(device.pixels(path)))
         assert device.text(tokens[0]) == beam[0].text
         np.testing.assert_allclose(scores, [score for _, score in beam], atol=1e-3)
+        found = device.outputs(device.encode(device.pixels(path)))
+        assert found.keys() == device.metadata["signatures"]["search"]["outputs"].keys()
+        confidences = list(found.get("confidence", [None] * len(beam)))
+        assert confidences == pytest.approx([each.confidence for each in beam], abs=1e-3)
     codes = schema.ModelT.InitFromPackedBuf((folder / "captioner.tflite").read_bytes(), 0)
     assert not any(code.customCode for code in codes.operatorCodes)
 

@@ -29,6 +29,13 @@ def test_it_captions_like_the_model(client, server, trained, balls):
         client.search(paths[0], num_captions=4)
 
 
+def test_it_passes_on_a_confidence_where_there_is_one(client, server):
+    assert client.search(PHOTO)[0][0].confidence is None
+    row = {"captions": ["a", "b"], "scores": [-1, -2], "confidence": [0.75, 0.5]}
+    server.override = lambda request: (200, {"predictions": [row]})
+    assert [caption.confidence for caption in client.search(PHOTO)[0]] == [0.75, 0.5]
+
+
 @pytest.mark.parametrize("ending", ["/", ":predict", "/versions/1", "/versions/1:predict/"])
 def test_it_takes_urls_as_people_type_them(server, ending):
     for url in (server.url, server.url.removeprefix("http://")):

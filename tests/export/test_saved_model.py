@@ -46,6 +46,10 @@ def test_every_architecture_serves_without_this_package(exported, trained, balls
         assert [row[0] for row in answer["captions"]] == [beam[0].text for beam in beams], name
         scores = [[score for _, score in beam] for beam in beams]
         np.testing.assert_allclose(answer["scores"], scores, atol=0.02, err_msg=name)
+        assert ("confidence" in answer) == (name == "mrnn")
+        if "confidence" in answer:
+            expected = [[caption.confidence for caption in beam] for beam in beams]
+            np.testing.assert_allclose(answer["confidence"], expected, atol=0.05)
         assert ("attention" in answer["signatures"]) == (name in ("soft", "hard", "transformer"))
 
 

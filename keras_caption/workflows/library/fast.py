@@ -71,8 +71,12 @@ class FastProvider:
         return captions
 
     def _captions(self, device: runtime.Captioner, pixels: np.ndarray) -> list[Caption]:
-        beams = zip(*device.search(device.encode(pixels)), strict=True)
-        best, *others = (Caption(device.text(tokens), float(score)) for tokens, score in beams)
+        found = device.outputs(device.encode(pixels))
+        texts, scores = map(device.text, found["tokens"]), found["scores"].tolist()
+        confidences = (
+            found["confidence"].tolist() if "confidence" in found else [None] * len(scores)
+        )
+        best, *others = map(Caption, texts, scores, confidences)
         return [best, *(caption for caption in others if caption.text)][: self._num_captions]
 
     def _open(self) -> runtime.Captioner:
