@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return arguments.run(arguments) or 0
         except BrokenPipeError:  # The reader, such as `head`, has had enough.
             return 1
-        except (CaptionError, OSError, *_memory_errors()) as error:
+        except _reported_errors() as error:
             _say(f"error: {_describe(error)}")
             return 1
         except KeyboardInterrupt as interrupt:
@@ -55,9 +55,14 @@ def _say(message: str) -> None:
         print(message, file=sys.stderr)
 
 
+def _reported_errors() -> tuple[type[Exception], ...]:
+    return (CaptionError, OSError, *_memory_errors())
+
+
 def _memory_errors() -> tuple[type[Exception], ...]:
-    tensorflow = getattr(sys.modules.get("tensorflow"), "errors", None)
-    return (MemoryError, tensorflow.ResourceExhaustedError) if tensorflow else (MemoryError,)
+    """Looks for TensorFlow without importing it, as some commands never load it."""
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return (MemoryError, errors.ResourceExhaustedError) if errors else (MemoryError,)
 
 
 def _describe(error: Exception) -> str:
