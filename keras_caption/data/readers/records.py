@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +66,18 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.path} ({self.name!r:.60})" if self.name else str(self.path)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records form no cycles, and searching them for some takes a third of the time to read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def skipped_at(path: Path, place: str, reason: str, photo: str = "") -> Skipped:

@@ -14,13 +14,14 @@ from keras_caption.data.readers.fields.photo import photo_by_name
 from keras_caption.data.readers.fields.split import choose_split
 from keras_caption.data.readers.formats.files import read_tables
 from keras_caption.data.readers.names import KEY, leaf, split_within
-from keras_caption.data.readers.records import NotAnnotations, Table
+from keras_caption.data.readers.records import NotAnnotations, Table, collector_paused
 from keras_caption.data.readers.values import without_number
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
 
 
+@collector_paused()
 def read_scenes(path: Path, options: Options) -> list[tuple[str, ...]]:
     """The captions of each unseen photo, in the file's order."""
     scenes, problems = [], []

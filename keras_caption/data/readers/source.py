@@ -14,6 +14,7 @@ from keras_caption.data.readers.discover import Search
 from keras_caption.data.readers.example import Example, Options
 from keras_caption.data.readers.photos import Photos, is_absolute
 from keras_caption.data.readers.precedence import two_answers
+from keras_caption.data.readers.records import collector_paused
 from keras_caption.data.readers.splits import split_by_photo_paths
 from keras_caption.data.readers.summary import log_summary
 from keras_caption.errors import CaptionError
@@ -21,6 +22,7 @@ from keras_caption.errors import CaptionError
 _Mention = tuple[Annotations, Item]
 
 
+@collector_paused()
 def read_source(
     source: Path, options: Options, files_used: list[Path] | None = None
 ) -> tuple[list[Example], list[Skipped]]:

@@ -65,16 +65,17 @@ def read_delimited(text: str, layout: Layout, path: Path) -> Table:
     header = trimmed(layout.header)
     rows = _data_rows(text, layout, path)
     rows = [(line, row) for line, row in rows if row[:1] != header[:1] or trimmed(row) != header]
-    overflow = None
+    width, overflow = len(header) or 2, None
     for index, (line, row) in enumerate(rows):
-        if width := _width_if_overflowing(row, layout):
+        if len(row) > width and _overflows(row, width, layout):
             problem = f"line {line}: the row has {len(trimmed(row))} cells instead of {width}"
             overflow = overflow or f"{problem}. Put quotes around a text with {layout.separator!r}"
             glue = layout.separator + " " * layout.padded
             row[width - 1 :] = [glue.join(trimmed(row)[width - 1 :])]
         elif len(row) == len(header) - 1 and index:
             _restore_separator(row, rows[index - 1][1])
-    fields = grid.field_names(header, max((len(trimmed(row)) for _, row in rows), default=0))
+    wider = (len(trimmed(row)) for _, row in rows if len(row) > len(header))
+    fields = grid.field_names(header, max(wider, default=0))
     records = grid.as_records(((f"line {line}", row) for line, row in rows), fields)
     skipped = list(_rows_above(text, layout, path))
     return Table(path, records, fields=fields, skipped=skipped, overflow=overflow)
@@ -92,16 +93,15 @@ def _layout(head: str, separator: str, options: Options) -> Layout | None:
     return Layout(separator, f'{separator} "' in head, header, first_line, sample, is_certain)
 
 
-def _width_if_overflowing(row: Row, layout: Layout) -> int | None:
+def _overflows(row: Row, width: int, layout: Layout) -> bool:
     """A comma in an unquoted caption spills into cells that have no header."""
-    width = len(trimmed(layout.header)) or 2
-    if len(row) <= width or not (extra := trimmed(row)[width:]):
-        return None
+    if not (extra := trimmed(row)[width:]):
+        return False
     if layout.header and len(row) > len(layout.header):
-        return width
+        return True
     # Prose has a space after its commas, and a table has none.
     starts = [cell.startswith(" ") for cell in (row[width - 1], *extra)]
-    return width if layout.separator in ",;" and not starts[0] and all(starts[1:]) else None
+    return layout.separator in ",;" and not starts[0] and all(starts[1:])
 
 
 def _restore_separator(row: Row, above: Row) -> None:
@@ -159,10 +159,9 @@ def _data_rows(text: str, layout: Layout, path: Path) -> list[tuple[int, Row]]:
 
 
 def _checked_rows(text: str, layout: Layout, quoted: bool) -> list[tuple[int, Row]]:
-    rows = []
-    for line, row in _rows(text, layout.separator, layout.padded, strict=True, quoted=quoted):
-        rows.append((line, row))
-        for inner in (each for cell in row if "\n" in cell for each in cell.split("\n")[1:]):
+    rows = list(_rows(text, layout.separator, layout.padded, strict=True, quoted=quoted))
+    for line, row in (each for each in rows if quoted and "\n" in "".join(each[1])):
+        for inner in (each for cell in row for each in cell.split("\n")[1:]):
             cells = inner.split(layout.separator)
             has_id = layout.separator == "\t" and cells[0].isdecimal() and row[0].isdecimal()
             if len(cells) > 1 and (has_id or any(map(names_a_photo, cells))):
