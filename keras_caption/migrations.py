@@ -40,6 +40,7 @@ def model_config(config: dict[str, Any]) -> dict[str, Any]:
     return {
         **config,
         "own_encoder": None,
+        "vocabulary": {**config["vocabulary"], "splitting": 1},
         "encoder_fingerprint": fingerprint and _V1_FINGERPRINT + fingerprint,
     }
 

@@ -11,23 +11,40 @@ import tensorflow as tf
 CONTINUATION = "##"
 POSSESSIVE = "'s"
 
+# The version of the rules below. Version 1 split at `_`, lower-cased Turkish as if it were
+# English, and lost that no space stands between a Chinese character and a number.
+SPLITTING = 2
+
 # Scripts written without spaces count each character as a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
-_LETTERS = rf"(?:[^\P{{L}}{_UNSPACED}]|[\p{{M}}\p{{N}}])+"
-_JOINER = "[-'\u200c\u200d]"
-_WORD = rf"[{_UNSPACED}]\p{{M}}*|{POSSESSIVE}\b|\d+(?:[.,:]\d+)+|{_LETTERS}(?:{_JOINER}{_LETTERS})*"
+_SPACED_LETTER = rf"[^\P{{L}}{_UNSPACED}]"
+_LETTERS = rf"(?:{_SPACED_LETTER}|[\p{{M}}\p{{N}}])+"
+_JOINERS = {1: "[-'\u200c\u200d]", 2: "[-_'\u200c\u200d]"}
+_NO_SPACE_BETWEEN = rf"([{_UNSPACED}]\p{{M}}*)({_SPACED_LETTER}|[^\P{{N}}{_UNSPACED}])"
 _STARTS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 _CHUNK = 4096
 
 
-def split_words(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Strings `[texts]` to lower-case words `[texts, words]`, without punctuation."""
+def split_words(
+    texts: tf.Tensor, splitting: int = SPLITTING, marked: bool = False
+) -> tf.RaggedTensor:
+    """Strings `[texts]` to lower-case words `[texts, words]`, without punctuation.
+
+    If `marked`, a word that directly follows a Chinese or Japanese character starts with `##`.
+    """
     import tensorflow_text  # Captioning and exported graphs do without it.
 
+    if splitting > 1:
+        texts = _with_turkish_i(tensorflow_text.normalize_utf8(texts, "NFC"))
     texts = tensorflow_text.normalize_utf8(tf.strings.lower(texts, encoding="utf-8"), "NFC")
+    texts = tf.strings.regex_replace(texts, "#", " ")
+    if marked and splitting > 1:
+        texts = tf.strings.regex_replace(texts, _NO_SPACE_BETWEEN, rf"\1{CONTINUATION}\2")
     texts = tf.strings.regex_replace(texts, "’", "'")
     texts = tf.strings.regex_replace(texts, rf"{POSSESSIVE}\b", f" {POSSESSIVE}")
-    texts = tf.strings.regex_replace(texts, rf"(?s)({_WORD})|.", r"\1 ")
+    spaced = rf"\d+(?:[.,:]\d+)+|{_LETTERS}(?:{_JOINERS[splitting]}{_LETTERS})*"
+    word = rf"[{_UNSPACED}]\p{{M}}*|{POSSESSIVE}\b|(?:{CONTINUATION})?(?:{spaced})"
+    texts = tf.strings.regex_replace(texts, rf"(?s)({word})|.", r"\1 ")
     return tensorflow_text.WhitespaceTokenizer().tokenize(texts)
 
 
@@ -35,10 +52,10 @@ def words_of(text: str) -> list[str]:
     return [word.decode() for word in split_words(tf.constant([text])).values.numpy()]
 
 
-def count_words(captions: Sequence[str]) -> collections.Counter[str]:
+def count_words(captions: Sequence[str], marked: bool = False) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
     for chunk in in_chunks(captions):
-        counts.update(word.decode() for word in split_words(chunk).values.numpy())
+        counts.update(word.decode() for word in split_words(chunk, marked=marked).values.numpy())
     return counts
 
 
@@ -52,3 +69,10 @@ def written_form(token: str) -> str:
     if token.startswith(CONTINUATION):
         return token.removeprefix(CONTINUATION)
     return token if token == POSSESSIVE or _STARTS_UNSPACED.match(token) else f" {token}"
+
+
+def _with_turkish_i(texts: tf.Tensor) -> tf.Tensor:
+    """İ is the capital of i, and I that of ı in a text that has the Turkish letters ı or ğ."""
+    texts = tf.strings.regex_replace(texts, "İ", "i")
+    is_turkish = tf.strings.regex_full_match(texts, "(?s).*[ığĞ].*")
+    return tf.where(is_turkish, tf.strings.regex_replace(texts, "I", "ı"), texts)

@@ -24,11 +24,21 @@ class Vocabulary:
         words: The words or word pieces, without the special tokens.
         tokenizer: `"word"` or `"wordpiece"`.
         max_length: The longest caption that a search writes by default, in tokens.
+        splitting: The version of the rules that split a caption, which a stored model keeps.
     """
 
-    def __init__(self, words: Iterable[str], tokenizer: str = "word", max_length: int = 20):
+    def __init__(
+        self,
+        words: Iterable[str],
+        tokenizer: str = "word",
+        max_length: int = 20,
+        splitting: int = text.SPLITTING,
+    ):
         if tokenizer not in TOKENIZERS:
             raise CaptionError(f"tokenizer must be one of {TOKENIZERS}, but is {tokenizer!r}.")
+        if splitting not in range(1, text.SPLITTING + 1):
+            raise CaptionError(f"Splitting rules {splitting!r} are unknown. Upgrade keras-caption.")
+        self.splitting = splitting
         self.tokens = tuple(dict.fromkeys([*SPECIAL_TOKENS, *words]))
         self.tokenizer = tokenizer
         self.max_length = max_length
@@ -51,7 +61,7 @@ class Vocabulary:
             raise CaptionError(
                 f"min_count and max_words must be at least 1, but are {min_count} and {max_words}."
             )
-        counts = text.count_words(captions)
+        counts = text.count_words(captions, marked=tokenizer == "word")
         if tokenizer == "wordpiece":
             words = _learn_pieces(counts, min_count, max_words)
         else:
@@ -78,9 +88,13 @@ class Vocabulary:
 
     def encode(self, captions: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
         """Strings `[captions]` to int32 ids `[captions, tokens]`, without start or end."""
-        words = text.split_words(tf.convert_to_tensor(captions, tf.string))
+        texts = tf.convert_to_tensor(captions, tf.string)
+        words = text.split_words(texts, self.splitting, marked=True)
         if self.tokenizer == "word":
-            return tf.cast(words.with_values(self._table.lookup(words.values)), tf.int32)
+            ids = self._table.lookup(words.values)
+            unmarked = tf.strings.regex_replace(words.values, text.CONTINUATION, "")
+            ids = tf.where(ids == UNKNOWN, self._table.lookup(unmarked), ids)
+            return tf.cast(words.with_values(ids), tf.int32)
         import tensorflow_text
 
         splitter = tensorflow_text.WordpieceTokenizer(
@@ -97,6 +111,7 @@ class Vocabulary:
             "words": list(self.words),
             "tokenizer": self.tokenizer,
             "max_length": self.max_length,
+            "splitting": self.splitting,
         }
 
     @functools.cached_property

@@ -11,7 +11,7 @@ from keras_caption.errors import CaptionError
 
 Tokens = Sequence[str]
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 # Marks and joiners belong to their word: Devanagari writes most of its vowels with them.
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--{_UNSPACED}]"
 _ABBREVIATIONS = (
@@ -35,14 +35,18 @@ _TOKEN = regex.compile(
     regex.VERBOSE | regex.V1,
 )
 _TWO_WORDS_IN_ONE = regex.compile(r"\b(?:can(?=not\b)|(?:gon|wan)(?=na\b)|got(?=ta\b))|\B(?=n't\b)")
-_DROPPED = frozenset("'\"`.?!,:;-‐–—―“”„‚«»‹›¿¡。、・「」『』।॥،؟")
+_TURKISH_LETTER = regex.compile("[ığĞ]")
+_DROPPED = frozenset("'\"`.?!,:;-‐–—―“”„‚«»‹›¿¡。、・「」『』।॥،؟។៕၊။")
 # coco-caption means to drop brackets but, after lower-casing, misses them: they count as words.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 
 def tokenize(text: str) -> list[str]:
-    """Lower-case words without punctuation; Chinese and Japanese by character."""
-    text = unicodedata.normalize("NFKC", text).lower().replace("’", "'").replace("‘", "'")
+    """Lower-case words without punctuation; scripts without spaces by character."""
+    text = unicodedata.normalize("NFKC", text).replace("İ", "i")
+    if _TURKISH_LETTER.search(text):
+        text = text.replace("I", "ı")
+    text = text.lower().replace("’", "'").replace("‘", "'")
     text = _TWO_WORDS_IN_ONE.sub(r"\g<0> ", text)
     return [_BRACKETS.get(token, token) for token in _TOKEN.findall(text) if token not in _DROPPED]
 

@@ -555,6 +555,8 @@ class Captioner(keras.Model):
         config, words = self.get_config(), list(words)
         config["vocabulary"]["words"] += words
         config["calibration"] = None if words else config["calibration"]
+        if words:  # They were found by today's rules.
+            del config["vocabulary"]["splitting"]
         if detected:
             ids = map(Vocabulary(**config["vocabulary"]).ids.get, words)
             config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))

@@ -4,7 +4,10 @@ from hypothesis import strategies as st
 
 from keras_caption import CaptionError, Vocabulary
 from keras_caption.data.tokenizer import words_of
+from keras_caption.migrations import model_config
 from keras_caption.tokens import UNKNOWN
+
+OLD_WORDS = ["i\u0307ki", "işık", "hình", "vuông", "有", "1"]
 
 
 @pytest.mark.parametrize(
@@ -17,6 +20,9 @@ from keras_caption.tokens import UNKNOWN
         ("СОБАКА бежит.", ["собака", "бежит"]),
         ("कुत्ता घास पर है।", ["कुत्ता", "घास", "पर", "है"]),
         ("一只狗。ボールと2人", ["一", "只", "狗", "ボ", "ー", "ル", "と", "2", "人"]),
+        ("İki kare, IŞIK ve sarı", ["iki", "kare", "ışık", "ve", "sarı"]),
+        ("In I\u0307zmir", ["in", "izmir"]),
+        ("_một_ hình_vuông", ["một", "hình_vuông"]),
         ("<end> ##ing", ["end", "ing"]),
         ("... !", []),
     ],
@@ -28,8 +34,23 @@ def test_words(text, words):
 @pytest.mark.parametrize("tokenizer", ["word", "wordpiece"])
 def test_captions_come_back_as_written(tokenizer):
     captions = ["the dog's jumping", "собака бежит", "कुत्ता घास पर है", "一只狗在草地上", "un café"]
+    captions += ["有1个t恤和12.5米的ice cream", "1个 2", "một hình_vuông", "สี่เหลี่ยมสีแดง บนพื้น"]
     vocabulary = Vocabulary.from_captions(captions * 2, tokenizer=tokenizer)
     assert [vocabulary.decode(ids) for ids in vocabulary.encode(captions).to_list()] == captions
+
+
+def test_a_model_of_the_first_format_splits_as_it_did():
+    config = model_config(
+        {"format_version": 1, "encoder_fingerprint": None, "vocabulary": {"words": OLD_WORDS}}
+    )
+    vocabulary = Vocabulary(**config["vocabulary"])
+    (ids,) = vocabulary.encode(["İki Işık hình_vuông 有1"]).to_list()
+    assert [vocabulary.tokens[index] for index in ids] == OLD_WORDS
+
+
+def test_a_word_is_known_whatever_stands_before_it():
+    vocabulary = Vocabulary(["有", "1"])
+    assert vocabulary.encode(["有1"]).to_list() == vocabulary.encode(["有 1"]).to_list()
 
 
 def test_word_pieces_spell_a_word_that_no_caption_has():

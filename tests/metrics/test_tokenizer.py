@@ -21,6 +21,10 @@ from keras_caption.metrics.tokenizer import tokenize
         ("一只狗，在跑。", "一 只 狗 在 跑"),
         ("2匹の犬がTVとボールを見る。", "2 匹 の 犬 が tv と ボ ー ル を 見 る"),
         ("개가 달린다.", "개가 달린다"),
+        ("İki kare, IŞIK ve sarı", "iki kare ışık ve sarı"),
+        ("In İzmir", "in izmir"),
+        ("một hình_vuông", "một hình_vuông"),
+        ("สีแดง อยู่", "สี แ ด ง อ ยู่"),
         (" ... ", ""),
     ],
 )

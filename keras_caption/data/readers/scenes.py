@@ -15,7 +15,7 @@ from keras_caption.data.readers.fields.split import choose_split
 from keras_caption.data.readers.formats.files import read_tables
 from keras_caption.data.readers.names import KEY, leaf, split_within
 from keras_caption.data.readers.records import NotAnnotations, Table, collector_paused
-from keras_caption.data.readers.values import without_number
+from keras_caption.data.readers.values import is_missing, without_number
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,8 @@ def _scenes(table: Table, options: Options) -> list[tuple[str, ...]]:
         captions, problems = reader.read(record)
         unusable += len(problems)
         if captions:
-            scenes.setdefault(without_number(record.text(scene)) or number, []).extend(captions)
+            name = without_number(record.text(scene))
+            scenes.setdefault(number if is_missing(name) else name, []).extend(captions)
     if scenes:
         grouped = f", scenes from {label(scene)}" if scene else ""
         first = next(iter(scenes.values()))[0]
