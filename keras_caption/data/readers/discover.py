@@ -17,8 +17,8 @@ from keras_caption.data.readers.listing import Listing, files_beside, holds_line
 from keras_caption.data.readers.names import KEY, split_within
 from keras_caption.data.readers.photos import Photos
 from keras_caption.data.readers.precedence import Standing, is_results_file, preferred, standing
-from keras_caption.data.readers.records import NotAnnotations, Table
-from keras_caption.data.readers.splits import SplitLists, name_splits
+from keras_caption.data.readers.records import NotAnnotations, Table, Unclear
+from keras_caption.data.readers.splits import SplitLists, name_splits, split_of_table
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Search:
         self.files_used: list[Path] = []
         self._found: list[Annotations] = []
         self._spare: list[Table] = []
+        self._unclear: list[tuple[Table, Unclear]] = []
         self._problems: dict[tuple[Path, str], str] = {}
 
     def run(self) -> list[Annotations]:
@@ -43,6 +44,7 @@ class Search:
             self._search_folder(listing)
         else:
             self._search_file()
+        self._ask_about_unclear_tables()
         chosen = preferred(self._found)
         for table in [*(each.table for each in chosen), *self._apply_split_lists(chosen)]:
             self.files_used += table.parts or [table.path]
@@ -72,25 +74,30 @@ class Search:
     def _search_folder(self, listing: Listing) -> None:
         for path in listing.tables:
             self._read_file(path)
-        in_tables = sum(len(e.items) for e in self._found if standing(e) == Standing.TABLE)
-        if len(listing.text_sidecars) > 2 * in_tables:
+        tables = [each for each in self._found if standing(each) == Standing.TABLE]
+        if len(listing.text_sidecars) > 2 * sum(len(each.items) for each in tables):
             self._read_sidecars(listing.text_sidecars)
         elif listing.text_sidecars:
-            logger.warning(
-                "Reading %s, not the text files beside the images.", self._found[0].table
-            )
+            logger.warning("Reading %s, not the text files beside the images.", tables[0].table)
         if not self._found:
             self._read_parallel(self._spare, listing.texts)
         if not self._found:
             self._read_sidecars(self._named_after_photos(listing.texts))
         if not self._found:
             self._read_sidecars(listing.json_sidecars)
-        if not self._found:
+        if not self._found and not self._unclear:
             raise CaptionError(
                 f"Found no captions in {self._source}. It needs a table, a workbook or JSON that "
                 "names photos and has their captions, or a .txt file beside each photo."
                 + "".join(f"\n  {each}" for each in list(self._problems.values())[:_PROBLEMS_SHOWN])
             )
+
+    def _ask_about_unclear_tables(self) -> None:
+        """One is passed over only beside better captions, and not if it is a split of the set."""
+        has_better = any(standing(each) < Standing.UNNAMED for each in self._found)
+        for table, error in self._unclear:
+            if not has_better or split_of_table(table, self._source)[0]:
+                raise error
 
     def _read_file(self, path: Path) -> None:
         try:
@@ -102,10 +109,7 @@ class Search:
             if path != self._source and is_results_file(table):
                 advice = "To use them all the same, give that file instead of the folder."
                 self._problems[path, ""] = f"{path} holds a model's captions. {advice}"
-            elif (
-                not self._read(table, self._options)
-                or standing(self._found[-1]) == Standing.DOUBTFUL
-            ):
+            elif not self._read(table, self._options) or not self._found[-1].captions.is_named:
                 self._spare.append(table)
 
     def _read(self, table: Table, options: Options) -> bool:
@@ -114,6 +118,8 @@ class Search:
             annotations = Annotations(table, finder, options)
         except NotAnnotations as error:
             self._problems[table.path, table.name] = str(error)
+            if isinstance(error, Unclear):
+                self._unclear.append((table, error))
             return False
         name_splits(annotations, self._source)
         annotations.locate(finder)

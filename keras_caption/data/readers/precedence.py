@@ -7,28 +7,30 @@ import re
 from enum import IntEnum
 
 from keras_caption.data.readers.annotations import Annotations
-from keras_caption.data.readers.names import PhotoName, photo_name
 from keras_caption.data.readers.records import Table
 from keras_caption.data.readers.summary import described
 from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
 
-# The fields of `evaluate --results`, and those by which `caption` rates its own captions.
+# The fields of `evaluate --results`.
 _RESULT_FIELDS = {"image_id", "caption"}
-_RATINGS = {"confidence"}
 _RESULT_FILE = re.compile(r"result|predict|preds|generated|output", re.IGNORECASE)
 _ABOUT_RIGHTS = re.compile(r"readme|licen[cs]|credits|attribution", re.IGNORECASE)
 
 
 class Standing(IntEnum):
-    """How likely a table is to be what the user means. Lower is likelier."""
+    """How likely a table is to be what the user means. Lower is likelier.
+
+    The first three call their captions so, and the fourth has only sentences to show. Labels,
+    notes and what a model wrote are doubtful.
+    """
 
     TABLE = 0
     SIDECARS = 1
     WORKBOOK = 2
-    DOUBTFUL = 3
-    GENERATED = 4
+    UNNAMED = 3
+    DOUBTFUL = 4
 
 
 def is_results_file(table: Table) -> bool:
@@ -40,11 +42,11 @@ def standing(annotations: Annotations) -> Standing:
     table = annotations.table
     if table.path.is_dir():
         return Standing.SIDECARS
-    if _has_result_fields(table) or _RATINGS.intersection(table.fields):
-        return Standing.GENERATED
-    by_row_number = photo_name(annotations.photo.field) == PhotoName.ID
-    if not annotations.captions.is_sure or by_row_number or _ABOUT_RIGHTS.match(table.path.name):
+    is_generated = _has_result_fields(table) or "confidence" in table.fields
+    if is_generated or _ABOUT_RIGHTS.match(table.path.name):
         return Standing.DOUBTFUL
+    if not annotations.captions.is_named:
+        return Standing.UNNAMED if annotations.captions.reads_as_captions else Standing.DOUBTFUL
     # A text table beside a workbook was usually exported from it for us.
     return Standing.WORKBOOK if table.path.suffix.lower().startswith(".xls") else Standing.TABLE
 
@@ -61,9 +63,8 @@ def preferred(candidates: list[Annotations]) -> list[Annotations]:
         if not better:
             readers |= dict.fromkeys(paths, each)
             continue
-        if standings[each] <= Standing.WORKBOOK and sum(p not in readers for p in paths) > len(
-            readers
-        ):
+        would_be_lost = sum(path not in readers for path in paths)
+        if standings[each] < Standing.DOUBTFUL and would_be_lost > len(readers):
             raise two_answers(better, each, "the same photos")
         logger.warning("Not read: %s, since %s has the same photos.", _name(each), _name(better))
         passed_over.add(each)
@@ -71,7 +72,7 @@ def preferred(candidates: list[Annotations]) -> list[Annotations]:
 
 
 def two_answers(first: Annotations, second: Annotations, photos: str) -> CaptionError:
-    if first.table.path == second.table.path or second.table.path.is_dir():
+    if first.table.path == second.table.path or any(e.table.path.is_dir() for e in (first, second)):
         names = [
             ".".join(filter(None, [e.table.name, e.captions.fields[0]])) for e in (first, second)
         ]

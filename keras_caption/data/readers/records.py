@@ -23,6 +23,10 @@ class NotAnnotations(CaptionError):
     """A file or table without photos and captions, which a search through a folder passes over."""
 
 
+class Unclear(NotAnnotations):
+    """A table that may well hold captions, but in which of its fields is open."""
+
+
 class Record(NamedTuple):
     """A row, a line or a JSON object. `place` says where it is, as in "line 7"."""
 

@@ -44,6 +44,7 @@ class SplitLists:
     def __init__(self, source: Path) -> None:
         self._source = source
         self._splits: dict[str, tuple[str, str]] = {}
+        self._has_plain_list = False
 
     def add(self, table: Table, finder: PhotoFinder) -> bool:
         """Says whether the table is such a list. A photo in two counts as seen in training."""
@@ -56,6 +57,7 @@ class SplitLists:
         except CaptionError:
             return False
         field = choose_split(fields, photo.field)
+        self._has_plain_list |= len(fields) == 1
         splits = ((record, field.of(record, table) or named) for record in table.records)
         wanted = [(name, split) for record, split in splits for name in photo.names(record)]
         for path, (_, split) in zip(finder.find(wanted), wanted, strict=True):
@@ -67,9 +69,13 @@ class SplitLists:
         """A photo in no list is for training, unless training has a list of its own."""
         items = [item for item in annotations.items if item.path and not item.split]
         listed = {self._splits[item.path][0] for item in items if item.path in self._splits}
+        # A table of labels for some training photos says nothing about the other photos.
+        is_complete = listed != {"train"} or self._has_plain_list
         for item in items if listed else ():
             if item.path in self._splits:
                 item.split, item.split_origin = self._splits[item.path]
+            elif not is_complete:
+                continue
             elif "train" in listed:
                 reason = "The image is in none of the split lists."
                 annotations.skipped.append(Skipped(item.name, reason))

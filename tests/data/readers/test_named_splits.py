@@ -51,3 +51,8 @@ def test_the_photos_paths_count_where_they_divide_the_photos(tmp_path, photos, s
 )
 def test_another_file_may_give_the_splits(tmp_path, lists, source):
     assert splits_of(tmp_path, ["1.jpg", "2.jpg"], lists, source) == ["train", "test"]
+
+
+def test_labels_for_some_training_photos_cost_no_other_photo(tmp_path):
+    labels = {"train_labels.csv": "image,y\n1.jpg,3\n"}
+    assert splits_of(tmp_path, ["1.jpg", "2.jpg"], labels) == ["train", None]

@@ -140,6 +140,8 @@ RESULTS = json.dumps([{"image_id": "a.jpg", "caption": "a model wrote this"}])
         ("out.csv", "image,caption,confidence\na.jpg,a model wrote this,0.5\n"),
         ("labels.csv", "image,label\na.jpg,dog\n"),
         ("review.csv", "image,notes\na.jpg,take this one again\n"),
+        ("exif.csv", "image,lens\na.jpg,Canon EF wide lens\n"),
+        ("gear.csv", "image,body,lens\na.jpg,Canon EOS Rebel,Canon EF wide lens\n"),
         ("licenses.txt", "a.jpg is in the public domain\n"),
     ],
 )
@@ -163,6 +165,20 @@ def test_a_small_table_does_not_silence_many_text_files(tmp_path):
     with pytest.raises(CaptionError, match="--caption-column 'caption' or '.txt'"):
         found_in(tmp_path)
     assert len(found_in(tmp_path, caption_column=".txt")[0]) == 4
+
+
+def test_labels_do_not_stand_in_for_an_unclear_table(tmp_path):
+    texts = {
+        "a.csv": "image,de,en\na.jpg,Ein nasser Hund,A wet dog\n",
+        "b.csv": "image,y\na.jpg,dog",
+    }
+    with pytest.raises(CaptionError, match="(?s)--caption-column.*'de'.*'en'"):
+        found_in(write_files(tmp_path, "a.jpg", texts=texts))
+
+
+def test_a_first_row_of_short_words_is_no_header(tmp_path):
+    write_files(tmp_path, "rex.jpg", "tom.jpg", texts={"a.csv": "rex,A dog\ntom,A cat\n"})
+    assert list(found_in(tmp_path)[0]) == ["rex.jpg", "tom.jpg"]
 
 
 def test_a_file_about_license_plates_is_read(tmp_path):

@@ -4,7 +4,9 @@ from keras_caption.errors import CaptionError
 from tests.data.sources import captions_of, read
 
 
-@pytest.mark.parametrize("gap", ["#0\t", "#0 ", "#12    ", "#0,", "#0;", "#zh#0 ", " ", "\t"])
+@pytest.mark.parametrize(
+    "gap", ["#0\t", "#0 ", "#12    ", "#0,", "#0;", "#zh#0 ", " - ", ": ", " ", "\t"]
+)
 def test_any_gap_after_the_name(tmp_path, gap):
     text = f'a b.jpg{gap}A dog and " ball "\n\nc.jpg{gap}Player #7 runs\n'
     assert captions_of(read(tmp_path, text, "x.token")) == {

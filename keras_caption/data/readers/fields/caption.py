@@ -7,17 +7,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_caption.data.readers.fields.evidence import Field, listed, named_by, unclear
-from keras_caption.data.readers.names import CaptionName, caption_name, is_nameless, plain
-from keras_caption.data.readers.records import NotAnnotations, Table
+from keras_caption.data.readers.names import (
+    KEY,
+    VALUE,
+    CaptionName,
+    caption_name,
+    is_nameless,
+    plain,
+)
+from keras_caption.data.readers.records import NotAnnotations, Table, Unclear
 from keras_caption.data.readers.values import is_text
 from keras_caption.errors import CaptionError
 
 
 class Captions(NamedTuple):
-    """The fields, and whether more speaks for them than that they are the only text."""
+    """The fields, and what speaks for them besides being text."""
 
     fields: tuple[str, ...]
-    is_sure: bool
+    is_named: bool
+    reads_as_captions: bool = True
 
 
 def choose_captions(
@@ -62,22 +70,27 @@ def _by_evidence(table: Table, free: Sequence[Field], fields: Sequence[Field]) -
     best, *equals = named
     rivals = equals or [f for f in candidates if f is not best and _challenges(f, best)]
     if rivals or not _stands_alone(best):
-        # Where nothing reads as a caption, the table may be about something else.
-        matters = rank < CaptionName.OTHER or any(f.is_varied_sentences for f in (best, *rivals))
-        raise unclear(
-            table, "caption", [best, *rivals], CaptionError if matters else NotAnnotations
-        )
-    is_sure = rank < CaptionName.OTHER or (
-        rank == CaptionName.OTHER and (best.is_varied_sentences or is_nameless(best.name))
+        raise _refusal(table, [best, *rivals])
+    return Captions(
+        tuple(field.name for field in series[_series_name(best.name)]),
+        is_named=rank < CaptionName.OTHER or (is_nameless(best.name) and best.name != KEY),
+        reads_as_captions=rank < CaptionName.ASIDE and best.is_varied_sentences,
     )
-    return Captions(tuple(field.name for field in series[_series_name(best.name)]), is_sure)
+
+
+def _refusal(table: Table, rivals: Sequence[Field]) -> CaptionError:
+    """The less a table looks like captions, the more readily a search may pass over it."""
+    if caption_name(rivals[0].name) < CaptionName.OTHER:
+        return unclear(table, "caption", rivals)
+    has_sentences = any(field.is_varied_sentences for field in rivals)
+    return unclear(table, "caption", rivals, Unclear if has_sentences else NotAnnotations)
 
 
 def _may_be_captions(field: Field) -> bool:
     rank = caption_name(field.name)
     if not field.sample:
         return rank <= CaptionName.TEXT
-    if rank == CaptionName.CAPTION:
+    if rank == CaptionName.CAPTION or field.name == VALUE:
         return field.mostly(is_text)
     is_codes = rank > CaptionName.TEXT and field.is_codes and not is_nameless(field.name)
     return field.mostly(is_text) and not field.is_questions and not is_codes
@@ -100,7 +113,11 @@ def _challenges(rival: Field, best: Field) -> bool:
     if best.is_varied_sentences or not rival.is_varied_sentences:
         return False
     rank = caption_name(best.name)
-    if rank == CaptionName.CAPTION and best.sample and not best.is_constant:
+    if (
+        (rank == CaptionName.CAPTION or "caption" in plain(best.name))
+        and best.sample
+        and not best.is_constant
+    ):
         return False
     return rank >= CaptionName.HINT or caption_name(rival.name) < CaptionName.ASIDE
 

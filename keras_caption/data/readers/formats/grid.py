@@ -50,8 +50,10 @@ def find_start(rows: Sequence[Row], options: Options) -> Start:
     if _has_caption_header(rows[0], options, CaptionName.CAPTION):
         return Start(rows[0], 1, True)
     index = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
-    is_header = all(map(_may_be_a_header, rows[index])) and not _repeats_below(rows[index:])
-    return Start(rows[index], index + 1, False) if is_header else Start([], index, False)
+    first, *below = rows[index : index + 4]
+    if all(map(_may_be_a_header, first)) and _differs_from_data(first, below):
+        return Start(first, index + 1, False)
+    return Start([], index, False)
 
 
 def is_known_header(row: Row, options: Options) -> bool:
@@ -98,10 +100,14 @@ def _may_be_a_header(cell: str) -> bool:
     return len(cell.split()) <= _LONGEST_HEADER_WORDS and not cell.strip().isdecimal()
 
 
-def _repeats_below(rows: Sequence[Row]) -> bool:
-    """Whether the first row starts like the second, as `p1` and `p2` do."""
-    starts = {re.sub(r"\d+", "#", row[0]) for row in rows[:2]}
-    return len(rows) > 1 and len(starts) == 1
+def _differs_from_data(first: Row, below: Sequence[Row]) -> bool:
+    """A header is shorter than the text under it, and does not start as `p1` does above `p2`."""
+    if not below or re.sub(r"\d+", "#", first[0]) == re.sub(r"\d+", "#", below[0][0]):
+        return not below
+    return any(
+        all(len(cell.split()) > len(name.split()) or cell.isdecimal() for cell in cells)
+        for name, *cells in zip(first, *below, strict=False)
+    )
 
 
 def _values(cell: str) -> tuple[str | int, ...]:

@@ -18,7 +18,7 @@ _NUMBERED = re.compile(
     rf'"?(?=[^\t"#]{{0,1000}}\.)(?P<name>(?:(?!{_SUFFIX}[\s,;|])[^\t"]){{1,1000}}?(?<!\s))'
     rf'{_NUMBER}"?(?:\s*[,;|]|\s|$)(?P<text>.*)'
 )
-_NAMED = re.compile(rf"(?P<name>[^\t]{{1,1000}}?{_SUFFIX}):?\s+(?P<text>.*)")
+_NAMED = re.compile(rf"(?P<name>[^\t]{{1,1000}}?{_SUFFIX})(?::| [-–=]>?)?\s+(?P<text>.*)")
 _IDENTIFIED = re.compile(rf"(?=[\w-]{{0,200}}\d)(?P<name>[\w-]+)(?:{_NUMBER})?\s(?P<text>[^\t]*)$")
 _ONLY_A_NAME = re.compile(rf"(?P<name>[^\s,;|]+|[^\t,;|]+{_SUFFIX})$")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[,;]*')
