@@ -38,7 +38,7 @@ ALL_PHOTOS = 1000  # more than any concept has
 EPOCHS = 5
 DRAWS, ABLATION_DRAWS = 3, 2
 
-Method = dict[str, bool]
+Method = dict[str, Any]
 
 # name: (base model, the switches of `teach` or None for plain fine-tuning, numbers of photos)
 VARIANTS: dict[str, tuple[str, Method | None, tuple[int, ...]]] = {

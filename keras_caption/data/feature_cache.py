@@ -81,7 +81,9 @@ def stored(shards: Sequence[np.ndarray]) -> list[Path]:
     paths = []
     for shard in shards:
         features = shard.astype(np.float16)
-        paths.append(_folder("given") / f"{hashlib.sha256(features).hexdigest()}.tfrecord")
+        paths.append(
+            _folder("given") / f"{hashlib.sha256(features.tobytes()).hexdigest()}.tfrecord"
+        )
         write_features(paths[-1], features)
     return paths
 

@@ -49,6 +49,7 @@ class PhotoSet:
     ) -> Iterator[np.ndarray]:
         """Float16 features, in the order of `entries`."""
         files = self._files(split, encoder)
+        images: Iterator[np.ndarray]
         if encoder.trainable:  # Its weights move, so a cache would never be read twice.
             images = (image for f in files for image in feature_cache.encode_shard(f, encoder))
         else:

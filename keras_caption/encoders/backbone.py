@@ -116,7 +116,7 @@ class OwnBackbone:
 
     def fingerprint(self) -> str:
         weights = fingerprint.weight_bytes(self.private.weights)
-        settings = map(dataclasses.astuple, (self.preprocessing, self.layout))
+        settings = dataclasses.astuple(self.preprocessing), dataclasses.astuple(self.layout)
         return fingerprint.short_digest(weights, self._computation, *settings)
 
     def copy(self) -> OwnBackbone:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,7 +67,7 @@ class Encoder:
         self._backbone = backbone
         grid_size = backbone.default_grid if grid_size is None else grid_size
         largest = backbone.layout.largest_grid
-        if not isinstance(grid_size, numbers.Integral) or not 0 <= grid_size <= largest:
+        if grid_size not in range(largest + 1):
             raise CaptionError(
                 f"grid_size must be between 0 and {largest} for {self.name}, but is {grid_size}."
             )

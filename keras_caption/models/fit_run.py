@@ -56,7 +56,9 @@ class FitRun(keras.callbacks.Callback):
         check_whole_number("epochs", params["epochs"], 0, tf.int32.max)
         try:
             with ExitStack() as held:
-                settings = self._checkpoints and run_settings(self.model, self._dataset, params)
+                settings = (
+                    run_settings(self.model, self._dataset, params) if self._checkpoints else {}
+                )
                 done = [
                     held.enter_context(checkpoint.opened(self.model, self._others, settings))
                     for checkpoint in self._checkpoints

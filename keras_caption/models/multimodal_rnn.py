@@ -71,5 +71,5 @@ class MultimodalRNN(Captioner):
     ):
         super().__init__(vocabulary, encoder, multimodal_dim=multimodal_dim, **kwargs)
 
-    def make_decoders(self, sizes: Sizes, multimodal_dim: int) -> list[Decoder]:
-        return [MultimodalDecoder(sizes, multimodal_dim)]
+    def make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
+        return [MultimodalDecoder(sizes, options["multimodal_dim"])]

@@ -177,7 +177,7 @@ class ShowAttendAndTell(Captioner):
             raise CaptionError(f"attention must be 'soft' or 'hard', but is {attention!r}.")
         hard = {"reinforce_weight": reinforce_weight, "entropy_weight": entropy_weight}
         defaults = {name: _HARD_DEFAULTS[name] for name, value in hard.items() if value is None}
-        options = {
+        options: dict[str, Any] = {
             "attention": attention,
             "attention_dim": attention_dim,
             "penalty_weight": penalty_weight,

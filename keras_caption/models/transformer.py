@@ -136,7 +136,11 @@ class TransformerCaptioner(Captioner):
         bidirectional: bool = False,
         **kwargs: Any,
     ):
-        options = {"num_layers": num_layers, "num_heads": num_heads, "bidirectional": bidirectional}
+        options: dict[str, Any] = {
+            "num_layers": num_layers,
+            "num_heads": num_heads,
+            "bidirectional": bidirectional,
+        }
         super().__init__(vocabulary, encoder, **options, **kwargs)
 
     def make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:

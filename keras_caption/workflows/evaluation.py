@@ -64,7 +64,11 @@ def evaluate(
     synonyms_file = None if isinstance(synonyms, Mapping) else synonyms
     check_files(results, report, chain([synonyms_file], input_files(data.folder)), overwrite)
     split = split or default_split(data)
-    options = {"words": words, "synonyms": read_synonyms(synonyms), "meteor": meteor}
+    options: dict[str, Any] = {
+        "words": words,
+        "synonyms": read_synonyms(synonyms),
+        "meteor": meteor,
+    }
     explain = report is not None and against is None
     trials = [Trial.run(names[0], model, data, [split], settings, explain=explain, **options)]
     scores = trials[0].review.scores()

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
+from keras_caption import migrations
 from keras_caption.architectures import ARCHITECTURES
+from keras_caption.models.weight_names import optimizer_slots, weight_names
 from tests import support
 
 STORED = support.FIXTURES / "models-v1"
@@ -75,3 +77,17 @@ def test_files_that_are_not_ours_are_named(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(kc.CaptionError, match=cause):
             kc.load(tmp_path / f"{name}.keras")
+
+
+@pytest.mark.parametrize("name", ["blstm", "transformer"])
+def test_a_compiled_file_and_a_checkpoint_of_format_1_give_each_variable_its_value(name):
+    """In these files, each weight holds its position in that release, and each slot its own."""
+    model = kc.load(support.FIXTURES / "compiled-v1" / f"{name}.keras")
+    variables = [*model.weights, *model.optimizer.variables]
+    assert all((variable.numpy() == n).all() for n, variable in enumerate(variables))
+    names, slots = weight_names(model), optimizer_slots(model)
+    state = {"format_version": 1, "settings": {"architecture": name}, "callbacks": {}}
+    stored = {f"variable/{n}": n for n in range(len(variables))}
+    today = [f"weights/{each}" for each in names] + [f"optimizer/{w}/{role}" for w, role in slots]
+    by_name = migrations.checkpoint_arrays(state, stored, sorted(names), slots)
+    assert [by_name[each] for each in today] == list(range(len(variables)))
