@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="photos, or folders of photos")
     options.add_model(parser)
+    options.add_ensemble(parser)
     add("--num-captions", type=int, default=1, metavar="N", help="captions for each photo")
     add(
         "--include",
@@ -96,12 +97,26 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _refuse_conflicts(arguments: argparse.Namespace) -> None:
     sampling = ("sample", *_SAMPLING)
-    local = ("model", "fast", "include", "attention", *options.SEARCH_OPTIONS, *sampling)
+    local = (
+        "model",
+        "ensemble",
+        "fast",
+        "include",
+        "attention",
+        *options.SEARCH_OPTIONS,
+        *sampling,
+    )
     several = ("num_captions",) if arguments.num_captions > 1 else ()
     for these, those, reason in (
         (("server",), local, "a server's model and search are fixed when it is exported"),
-        (sampling, ("include", "attention", "beam_width"), "that belongs to the beam search"),
+        (
+            sampling,
+            ("include", "attention", "beam_width", "diversity"),
+            "that belongs to the beam search",
+        ),
         (("fast",), ("include", "attention", *sampling), "the TFLite form only searches"),
+        (("fast",), ("ensemble",), "the TFLite form holds one model"),
+        (("min_confidence",), ("ensemble",), "an ensemble has no confidence"),
         (several, _FILES, "that holds one caption for each photo"),
     ):
         first, second = options.given(arguments, these), options.given(arguments, those)
@@ -124,7 +139,7 @@ def _provider(arguments: argparse.Namespace) -> Provider:
 
         return FastProvider(arguments.model, settings, arguments.num_captions)
     SamplingSettings(**{name: value for name, value in sampling.items() if name != "seed"})
-    settings |= sampling | options.given(arguments, ("include",))
+    settings |= sampling | options.given(arguments, ("include", "ensemble"))
     sample = bool(sampling or arguments.sample)
     return KerasProvider(arguments.model, settings, arguments.num_captions, sample)
 

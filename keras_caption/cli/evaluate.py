@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_model(parser)
+    options.add_ensemble(parser)
     add = parser.add_argument
     add(
         "--against", metavar="M", help="compare with this preset or .keras file, on the same photos"
@@ -43,9 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
     models = [model_path(arguments.model)]
     if arguments.against is not None:
         models.append(model_path(arguments.against))
+    ensemble = list(map(model_path, arguments.ensemble or ()))
     read_synonyms(arguments.synonyms)  # A bad file is refused before anything slow starts.
     # Whether a file is the user's or an input is known only once the data has been read.
-    check_files(arguments.results, arguments.report, [*models, arguments.data], overwrite=True)
+    check_files(
+        arguments.results, arguments.report, [*models, *ensemble, arguments.data], overwrite=True
+    )
     data = options.load_data(arguments)
     from keras_caption.models.loading import load
     from keras_caption.workflows.evaluation import default_split, evaluate
@@ -56,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     given = options.given(
         arguments, ("words", "synonyms", "meteor", "results", "report", "overwrite")
     )
-    given["names"] = (arguments.model or DEFAULT_PRESET, arguments.against)
+    name = " + ".join([arguments.model or DEFAULT_PRESET, *(arguments.ensemble or ())])
+    given |= {"names": (name, arguments.against), "ensemble": list(map(load, ensemble))}
     scores = evaluate(model, data, split, against=next(iter(others), None), **given, **settings)
     options.print_scores(scores, arguments.json)

@@ -49,6 +49,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_ensemble(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ensemble",
+        action="append",
+        metavar="M",
+        help="another model that writes together with --model; may be given several times",
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -93,6 +102,17 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="hard attention looks at its likeliest place, not the expected one",
     )
+    group.add_argument(
+        "--diversity", type=float, metavar="X", help="makes a photo's captions differ; try 1"
+    )
+    group.add_argument(
+        "--exclude",
+        action="extend",
+        type=word_list,
+        metavar="WORD",
+        help="a word that no caption may hold; may be given several times",
+    )
+    group.add_argument("--start", metavar="TEXT", help="the first words of every caption")
 
 
 def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -102,6 +103,20 @@ class Vocabulary:
         )
         return tf.cast(splitter.tokenize(words).merge_dims(1, 2), tf.int32)
 
+    def split(self, caption: str) -> list[str]:
+        """Its lower-case words, known or not."""
+        words = text.split_words(tf.constant([caption]), self.splitting)
+        return [word.decode() for word in words.values.numpy()]
+
+    def parts_of(self, word: str) -> list[tuple[int, int, int]]:
+        """(begin, id, end) for each token that can write those letters of a lower-case word."""
+        if self.tokenizer == "word":
+            parts = [(0, word, len(word)), (0, text.CONTINUATION + word, len(word))]
+        else:
+            spans = itertools.combinations(range(len(word) + 1), 2)
+            parts = [(a, text.CONTINUATION * (a > 0) + word[a:b], b) for a, b in spans]
+        return [(begin, self.ids[token], end) for begin, token, end in parts if token in self]
+
     def decode(self, ids: Iterable[int]) -> str:
         """The caption's text. Special tokens are left out."""
         return "".join(self.pieces[index] for index in ids).strip()
@@ -122,6 +137,12 @@ class Vocabulary:
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
+
+    @functools.cached_property
+    def continuations(self) -> list[int]:
+        """The ids of the word pieces that carry on a word."""
+        pieces = self.ids.items() if self.tokenizer == "wordpiece" else ()
+        return [index for token, index in pieces if token.startswith(text.CONTINUATION)]
 
     @functools.cached_property
     def _table(self) -> tf.lookup.StaticHashTable:

@@ -15,7 +15,7 @@ from keras_caption.captions import Caption
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding import forced, rules, search
 from keras_caption.decoding.confidence import Calibration, signals
-from keras_caption.decoding.constraints import Phrase, automaton
+from keras_caption.decoding.constraints import Phrase
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.settings import (
     MAX_BEAM_WIDTH,
@@ -23,13 +23,14 @@ from keras_caption.decoding.settings import (
     SearchSettings,
     check_whole_number,
 )
+from keras_caption.decoding.steering import Steering, known_phrases, steering_of
 from keras_caption.decoding.steps import Stepper, captioning_stepper
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
 from keras_caption.layers.standardize import Standardize
 from keras_caption.noise import Noise
-from keras_caption.tokens import END, UNKNOWN
+from keras_caption.tokens import END
 
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 
@@ -55,6 +56,7 @@ class Generator:
         self.defaults = SearchSettings(max_length=vocabulary.max_length)
         self.calibration: Calibration | None = None  # Without one, captions have no confidence.
         self._traced = functools.lru_cache(maxsize=8)(self._trace)
+        self._steering = functools.lru_cache(maxsize=8)(functools.partial(steering_of, vocabulary))
 
     @property
     def attends(self) -> bool:
@@ -81,22 +83,18 @@ class Generator:
                     f"num_captions ({num_captions}) cannot exceed beam_width ({width})."
                 )
         settings = dataclasses.replace(self.defaults, **given)
-        self._in_direction(settings.direction)
+        self.in_direction(settings.direction)
+        self.steering(settings)
         return settings
 
     def phrases(self, include: str | Sequence[str]) -> tuple[Phrase, ...]:
         """The ids of words that a caption must include."""
         texts = [include] if isinstance(include, str) else list(include)
-        if not texts:
-            return ()
-        encoded = self.vocabulary.encode(texts).to_list()
-        for text, ids in zip(texts, encoded, strict=True):
-            if not ids or UNKNOWN in ids:
-                raise CaptionError(
-                    f"The model cannot write {text!r}: it is not in the vocabulary. "
-                    "Teach it with `keras-caption learn` first."
-                )
-        return tuple(dict.fromkeys(tuple(ids) for ids in encoded))
+        return known_phrases(self.vocabulary, texts)
+
+    def steering(self, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Steering:
+        with tf.init_scope():  # Words are looked up now, even while an export is traced.
+            return self._steering(settings, tuple(include))
 
     def search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
@@ -150,13 +148,15 @@ class Generator:
     def steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
         return [
             captioning_stepper(decoder, features, settings.likeliest_location)
-            for decoder in self._in_direction(settings.direction)
+            for decoder in self.in_direction(settings.direction)
         ]
 
     def search_graph(
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> Captions:
-        return search.search(self.steppers(features, settings), settings, include)
+        return search.search(
+            self.steppers(features, settings), settings, self.steering(settings, include)
+        )
 
     def confidence_graph(
         self, features: Features, found: Captions, settings: SearchSettings
@@ -188,9 +188,9 @@ class Generator:
     ) -> Captions:
         sampling, count = options
         first = self.steppers(features, settings)[0]
-        return search.draw(first, settings, sampling, count, Noise(seed))
+        return search.draw(first, settings, sampling, count, Noise(seed), self.steering(settings))
 
-    def _in_direction(self, direction: str) -> list[Decoder]:
+    def in_direction(self, direction: str) -> list[Decoder]:
         chosen = [
             decoder
             for decoder in self.decoders
@@ -203,7 +203,10 @@ class Generator:
     def _search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase]
     ) -> Captions:
-        lanes = settings.beam_width * len(automaton(include, len(self.vocabulary)))
+        steering, size = self.steering(settings, include), len(self.vocabulary)
+        writing = self.in_direction(settings.direction)
+        states = max(len(search.automaton_of(steering, size, each.backward)) for each in writing)
+        lanes = settings.beam_width * states
         traced = self._traced(self.search_graph, (settings, tuple(include)))
         at_once = max(1, _LANES_AT_ONCE // lanes)
         parts = [
@@ -228,8 +231,9 @@ class Generator:
         ]
         if not all(captions):
             raise CaptionError(
-                "No caption satisfies the search's settings. Raise max_length or include fewer "
-                "words; if neither applies, the model's weights are not finite."
+                "No caption satisfies the search's settings. Raise max_length, or ask for fewer "
+                "words with include, start and exclude; if none of that applies, "
+                "the model's weights are not finite."
             )
         return captions
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from keras_caption.tokens import END, PAD, SPECIAL_TOKENS
 # (tokens [images, lanes], state) to (log-probabilities [images, lanes, vocabulary], state, extras).
 # Every tensor of the state starts with the axes [images, lanes].
 Step = Callable[[tf.Tensor, Any], tuple[tf.Tensor, Any, dict[str, tf.Tensor]]]
+FORBIDDEN = "forbidden"  # the extra, if there is one, that rules out tokens: 0 or `IMPOSSIBLE`
 
 # Finite, because 0 times infinity is NaN and JSON has no infinity.
 IMPOSSIBLE = -1e9
@@ -28,12 +29,18 @@ class Captions(NamedTuple):
     scores: tf.Tensor  # [images, lanes]
 
 
-def forbidden(tokens: tf.Tensor, time: tf.Tensor, size: int, settings: SearchSettings) -> tf.Tensor:
+def forbidden(
+    tokens: tf.Tensor,
+    time: tf.Tensor,
+    size: int,
+    settings: SearchSettings,
+    extras: Mapping[str, tf.Tensor],
+) -> tf.Tensor:
     """What to add to the log-probabilities at `time`: `IMPOSSIBLE` or less where a rule forbids."""
     penalty = forbidden_at(time, size, settings.max_length)
     if 0 < settings.no_repeat_ngram <= settings.max_length:
         penalty += IMPOSSIBLE * _repeats(tokens, time, size, settings.no_repeat_ngram)
-    return penalty
+    return penalty + extras[FORBIDDEN] if FORBIDDEN in extras else penalty
 
 
 def forbidden_at(time: tf.Tensor, size: int, max_length: int) -> tf.Tensor:
@@ -67,12 +74,20 @@ def write(tokens: tf.Tensor, time: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
     return tokens + chosen[:, :, None] * tf.cast(tf.range(tokens.shape[2]) == time, tf.int32)
 
 
+def lengths(tokens: tf.Tensor) -> tf.Tensor:
+    """`[images, lanes]`, with the end token. An empty lane counts as 1."""
+    return tf.maximum(tf.reduce_sum(tf.cast(tokens != PAD, tf.float32), axis=-1), 1.0)
+
+
 def scored(tokens: tf.Tensor, totals: tf.Tensor, length_penalty: float) -> Captions:
     """Summed log-probabilities to scores, normalised by the length with the end token."""
-    lengths = tf.reduce_sum(tf.cast(tokens != PAD, tf.float32), axis=-1)
     found = totals > IMPOSSIBLE / 2
-    scores = tf.where(found, totals / tf.maximum(lengths, 1.0) ** length_penalty, IMPOSSIBLE)
+    scores = tf.where(found, totals / lengths(tokens) ** length_penalty, IMPOSSIBLE)
     return Captions(tokens * tf.cast(found, tf.int32)[:, :, None], scores)
+
+
+def pooled(beams: Sequence[Captions]) -> Captions:
+    return Captions(*(tf.concat(parts, axis=1) for parts in zip(*beams, strict=True)))
 
 
 def best(captions: Captions, count: int) -> Captions:

@@ -26,10 +26,10 @@ def sample(
     def advance(
         time: tf.Tensor, last: tf.Tensor, tokens: tf.Tensor, totals: tf.Tensor, state: Any
     ) -> tuple[Any, ...]:
-        log_probabilities, state, _ = step(last, state)
+        log_probabilities, state, extras = step(last, state)
         log_probabilities = tf.maximum(log_probabilities, LOWEST_LOG_PROBABILITY)
         size = log_probabilities.shape[-1]
-        logits = log_probabilities + rules.forbidden(tokens, time, size, settings)
+        logits = log_probabilities + rules.forbidden(tokens, time, size, settings, extras)
         drawn = _draw(logits, sampling, noise.at(time))
         running = (last != END) & (last != PAD)
         chosen = tf.ensure_shape(tf.where(running, drawn, PAD), last.shape)

@@ -2,44 +2,73 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding import forced, rules
 from keras_caption.decoding.beam import beam_search
-from keras_caption.decoding.constraints import Phrase, automaton
+from keras_caption.decoding.combinators import excluding, starting_with
+from keras_caption.decoding.constraints import automaton, with_ending
+from keras_caption.decoding.diversity import diverse_captions
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.decoding.steering import UNSTEERED, Steering
 from keras_caption.decoding.steps import Stepper
+from keras_caption.errors import CaptionError
 from keras_caption.noise import Noise
 from keras_caption.tokens import PAD
 
 
 def search(
-    steppers: Sequence[Stepper], settings: SearchSettings, include: Sequence[Phrase] = ()
+    steppers: Sequence[Stepper], settings: SearchSettings, steering: Steering = UNSTEERED
 ) -> Captions:
-    """`beam_width` captions per image. Several steppers pool their beams, and all score each."""
-    beams = [propose(stepper, settings, include) for stepper in steppers]
+    """`beam_width` captions per image. Several steppers pool their beams, and all score each.
+
+    Diverse beams are pooled with the plain ones, so that the best caption is never lost.
+    """
+    kinds = dict.fromkeys([dataclasses.replace(settings, diversity=0), settings])
+    beams = [propose(stepper, kind, steering) for kind in kinds for stepper in steppers]
     if len(beams) == 1:
         return beams[0]
-    return rank(steppers, tf.concat([beam.tokens for beam in beams], axis=1), settings)
+    pool = rules.pooled(beams)
+    if len(steppers) > 1:
+        totals = mean_log_probability(steppers, pool.tokens)
+        pool = rules.scored(pool.tokens, totals, settings.length_penalty)
+    return rank(pool, settings)
 
 
-def propose(stepper: Stepper, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Captions:
+def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNSTEERED) -> Captions:
     """One stepper's beam, in reading order."""
-    phrases = [phrase[::-1] if stepper.backward else phrase for phrase in include]
-    table = automaton(phrases, stepper.size)
-    state = stepper.start(len(table) * settings.beam_width, settings.max_length + 1)
-    found = beam_search(stepper.step, state, table, settings)
+    table, steered = (
+        automaton_of(steering, stepper.size, stepper.backward),
+        _held(stepper, steering),
+    )
+    state = steered.start(len(table) * settings.beam_width, settings.max_length + 1)
+    has_ending = stepper.backward and bool(steering.start)
+    found = beam_search(steered.step, state, table, settings, try_every_length=has_ending)
     return found._replace(tokens=stepper.in_own_order(found.tokens))
 
 
-def rank(judges: Sequence[Stepper], tokens: tf.Tensor, settings: SearchSettings) -> Captions:
-    """The `beam_width` best different captions among `[images, lanes, time]`."""
-    totals = tf.where(_is_new_caption(tokens), mean_log_probability(judges, tokens), IMPOSSIBLE)
-    return rules.best(rules.scored(tokens, totals, settings.length_penalty), settings.beam_width)
+def rank(pool: Captions, settings: SearchSettings) -> Captions:
+    """The `beam_width` best different captions of a pool."""
+    is_new = _is_new_caption(pool.tokens)
+    tokens = pool.tokens * tf.cast(is_new, tf.int32)[:, :, None]
+    pool = Captions(tokens, tf.where(is_new, pool.scores, IMPOSSIBLE))
+    if settings.diversity:
+        return diverse_captions(pool, settings)
+    return rules.best(pool, settings.beam_width)
+
+
+def automaton_of(steering: Steering, size: int, backward: bool) -> np.ndarray:
+    """Of the required words. For a backward stepper, a caption's start is a required ending."""
+    table = automaton([phrase[::-1] if backward else phrase for phrase in steering.include], size)
+    if backward and steering.start:
+        return with_ending(table, steering.start[::-1], steering.continuations)
+    return table
 
 
 def mean_log_probability(judges: Sequence[Stepper], tokens: tf.Tensor) -> tf.Tensor:
@@ -53,12 +82,29 @@ def mean_log_probability(judges: Sequence[Stepper], tokens: tf.Tensor) -> tf.Ten
 
 
 def draw(
-    stepper: Stepper, settings: SearchSettings, sampling: SamplingSettings, count: int, noise: Noise
+    stepper: Stepper,
+    settings: SearchSettings,
+    sampling: SamplingSettings,
+    count: int,
+    noise: Noise,
+    steering: Steering = UNSTEERED,
 ) -> Captions:
     """`count` random captions per image, in reading order."""
-    state = stepper.start(count, settings.max_length + 1)
-    drawn = sample(stepper.step, state, settings, sampling, noise)
+    if stepper.backward and steering.start:
+        raise CaptionError(
+            "A backward decoder draws the first words last, so its samples cannot be given a "
+            "start. Search instead, or choose the direction forward."
+        )
+    steered = _held(stepper, steering)
+    state = steered.start(count, settings.max_length + 1)
+    drawn = sample(steered.step, state, settings, sampling, noise)
     return drawn._replace(tokens=stepper.in_own_order(drawn.tokens))
+
+
+def _held(stepper: Stepper, steering: Steering) -> Stepper:
+    """Keeps to the part of the steering that can be decided token by token."""
+    start = () if stepper.backward else steering.start
+    return starting_with(excluding(stepper, steering.exclude), start, steering.continuations)
 
 
 def _is_new_caption(tokens: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keras_caption.errors import CaptionError
@@ -10,6 +11,8 @@ from keras_caption.tokens import MAX_CAPTION_TOKENS
 
 MAX_BEAM_WIDTH = 100
 _LOWEST_TEMPERATURE = 1e-30  # In float32, a much smaller one is 0.
+MAX_DIVERSITY = 100
+MAX_EXCLUDED_CHARACTERS = 100
 DIRECTIONS = ("both", "forward", "backward")
 
 
@@ -29,6 +32,9 @@ class SearchSettings:
     no_repeat_ngram: int = 3  # no run of this many tokens occurs twice; 0 allows any
     direction: str = "both"  # of a model that has two
     likeliest_location: bool = False  # hard attention looks at one place, not the expected one
+    diversity: float = 0.0  # the log-probability that a beam pays for each token of an earlier one
+    exclude: tuple[str, ...] = ()  # words and phrases
+    start: str = ""  # every caption's first words
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -42,6 +48,28 @@ class SearchSettings:
             raise CaptionError(f"length_penalty must be from 0 to 5, but is {self.length_penalty}.")
         if self.direction not in DIRECTIONS:
             raise CaptionError(f"direction must be one of {DIRECTIONS}, but is {self.direction!r}.")
+        if not 0 <= self.diversity <= MAX_DIVERSITY:
+            raise CaptionError(
+                f"diversity must be from 0 to {MAX_DIVERSITY}, but is {self.diversity}."
+            )
+        object.__setattr__(self, "diversity", float(self.diversity))
+        is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
+        exclude = tuple(self.exclude) if is_several else (self.exclude,)
+        for name, text in [("start", self.start), *(("exclude", each) for each in exclude)]:
+            if not isinstance(text, str) or not _is_unicode(text):
+                raise CaptionError(f"{name} takes text, but was given {text!r}.")
+        if (longest := max(map(len, exclude), default=0)) > MAX_EXCLUDED_CHARACTERS:
+            raise CaptionError(
+                f"exclude takes words and phrases of up to {MAX_EXCLUDED_CHARACTERS} characters, "
+                f"but one has {longest}. Give each word by itself."
+            )
+        object.__setattr__(self, "exclude", exclude)
+        object.__setattr__(self, "start", self.start.strip())
+
+
+def _is_unicode(text: str) -> bool:
+    """A command line's bytes in another encoding arrive as lone surrogates."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ import copy
 import dataclasses
 import functools
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -24,7 +23,7 @@ from keras_caption.data.stream import Batch
 from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.generator import Generator
-from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
+from keras_caption.decoding.settings import SamplingSettings
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.fingerprint import weight_bytes
 from keras_caption.encoders.networks import float32_policy
@@ -43,6 +42,7 @@ from keras_caption.models.blueprint import Blueprint
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.summary import summary_lines
 from keras_caption.models.weight_names import weight_names
+from keras_caption.models.writer import Writer
 from keras_caption.new_words.lesson import Lesson, read_lesson, teach
 from keras_caption.new_words.tables import copy_into_larger
 from keras_caption.training.calibrating import calibrate
@@ -57,8 +57,6 @@ from keras_caption.training.updates import apply_gradients
 
 if TYPE_CHECKING:
     from keras_caption.pictures.attention import AttentionPicture
-
-_PHOTOS_AT_ONCE = 16
 
 
 class Captioner(keras.Model):
@@ -77,7 +75,8 @@ class Captioner(keras.Model):
         **options: Plain values for `make_decoders`. They are saved with the model.
 
     The captioning methods take these search settings as keywords: `beam_width`, `max_length`,
-    `length_penalty`, `no_repeat_ngram`, `direction` and `likeliest_location`.
+    `length_penalty`, `no_repeat_ngram`, `direction`, `likeliest_location`, `diversity`, `exclude`
+    and `start`. With `ensemble=`, more models of the same vocabulary have their say in each word.
     """
 
     architecture = "custom"
@@ -167,16 +166,11 @@ class Captioner(keras.Model):
         *,
         num_captions: int | None = None,
         include: str | Sequence[str] = (),
+        ensemble: Captioner | Iterable[Captioner] = (),
         **settings: Any,
     ) -> list[list[Caption]]:
         """For each photo, (`text`, `score`) pairs, best first: the whole beam by default."""
-        resolved = self.generator.settings(num_captions, **settings)
-        phrases = self.generator.phrases(include)
-        return [
-            captions[:num_captions]
-            for features in self._encode(photos)
-            for captions in self.generator.search(features, resolved, phrases)
-        ]
+        return Writer(self, ensemble).search(photos, num_captions, include, **settings)
 
     def sample(
         self,
@@ -187,30 +181,26 @@ class Captioner(keras.Model):
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int | None = None,
+        ensemble: Captioner | Iterable[Captioner] = (),
         **settings: Any,
     ) -> list[list[Caption]]:
         """For each photo, random (`text`, `score`) pairs. With a seed, they depend on no other."""
-        check_whole_number("num_captions", num_captions, 1, MAX_BEAM_WIDTH)
-        resolved = self.generator.settings(**settings)
         sampling = SamplingSettings(temperature, top_k, top_p)
-        drawn = []
-        for features in itertools.chain.from_iterable(self._encode(photos)):
-            own_seed = int.from_bytes(os.urandom(4)) if seed is None else seed
-            drawn += self.generator.sample(
-                features[None], resolved, sampling, num_captions, own_seed
-            )
-        return drawn
+        return Writer(self, ensemble).sample(photos, num_captions, sampling, seed, **settings)
 
     def attention_picture(
-        self, photo: Photo, *, include: str | Sequence[str] = (), **settings: Any
+        self,
+        photo: Photo,
+        *,
+        include: str | Sequence[str] = (),
+        ensemble: Captioner | Iterable[Captioner] = (),
+        **settings: Any,
     ) -> AttentionPicture:
         """A panel per word of the caption. It shows in a notebook, and has `save(path)`."""
         from keras_caption.pictures.attention import AttentionPicture  # matplotlib is slow to load.
 
-        self.generator.require_attention()
-        resolved, phrases = self.generator.settings(**settings), self.generator.phrases(include)
         image = open_photo(photo)
-        (found,) = self.generator.explain(next(self._encode(image)), resolved, phrases)
+        found = Writer(self, ensemble).explain(image, include, **settings)
         hard = self.architecture == "hard"
         return AttentionPicture(image, found.pieces, found.attention, found.caption.text, hard)
 
@@ -234,7 +224,8 @@ class Captioner(keras.Model):
         mistakes.check_predict(x)
         are_features = tuple(getattr(x, "shape", ()))[1:] == self.encoder.feature_shape
         if not are_features and (is_one_photo(x) or isinstance(x, list | np.ndarray | tf.Tensor)):
-            x = np.stack([*self._pixels(x)])
+            photos = [x] if is_one_photo(x) else x
+            x = np.stack([load_pixels(photo, self.encoder.image_size) for photo in photos])
         if not are_features:
             self.encoder.network()  # Loaded now, not while a graph is traced.
         return super().predict(x, *args, **kwargs)
@@ -568,15 +559,6 @@ class Captioner(keras.Model):
         if len(twin.vocabulary) > len(self.vocabulary):
             twin.metadata.pop("scores", None)
         return twin
-
-    def _pixels(self, photos: Any) -> Iterator[np.ndarray]:
-        for photo in [photos] if is_one_photo(photos) else photos:
-            yield load_pixels(photo, self.encoder.image_size)
-
-    def _encode(self, photos: Any) -> Iterator[np.ndarray]:
-        pixels = self._pixels(photos)
-        while batch := list(itertools.islice(pixels, _PHOTOS_AT_ONCE)):
-            yield self.encoder.encode(np.stack(batch))
 
     def _features(self, batch: Batch) -> Features:
         packed = batch["features"] if "features" in batch else self.encoder(batch["pixels"])

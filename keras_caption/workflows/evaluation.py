@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_caption.data.inputs import input_files
 from keras_caption.data.prepared import PreparedData, require_prepared
+from keras_caption.decoding.generator import IMAGES_AT_ONCE
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
@@ -19,7 +20,7 @@ from keras_caption.workflows.evaluation_files import (
     write_page,
     write_results,
 )
-from keras_caption.workflows.trial import Trial, search_split, warnings_about
+from keras_caption.workflows.trial import Trial, warnings_about
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
@@ -32,6 +33,7 @@ def evaluate(
     data: PreparedData,
     split: str | None = None,
     *,
+    ensemble: Captioner | Iterable[Captioner] = (),
     against: Captioner | None = None,
     names: tuple[str, str] = ("This model", "the other model"),
     words: Sequence[str] = (),
@@ -46,6 +48,7 @@ def evaluate(
 
     Args:
         split: By default `test`, or failing that `val`, or failing that `train`.
+        ensemble: More models, which write the captions together with `model`.
         against: Another model, for the same photos. Adds `against`, which holds its `scores`,
             the `differences` from them with their intervals, and a `verdict` in words.
         names: What the verdict, the warnings and the report call `model` and `against`.
@@ -70,7 +73,11 @@ def evaluate(
         "meteor": meteor,
     }
     explain = report is not None and against is None
-    trials = [Trial.run(names[0], model, data, [split], settings, explain=explain, **options)]
+    trials = [
+        Trial.run(
+            names[0], model, data, [split], settings, explain=explain, ensemble=ensemble, **options
+        )
+    ]
     scores = trials[0].review.scores()
     if against is not None:
         trials.append(Trial.run(names[1], against, data, [split], settings, **options))
@@ -99,4 +106,5 @@ def write_captions(
     limit: int | None = None,
 ) -> list[str]:
     """The best caption of each image, in the split's order."""
-    return [caption.text for caption in search_split(model, data, split, settings, limit)]
+    batches = data.photos.features(split, model.encoder, IMAGES_AT_ONCE)
+    return model.generator.best_texts(batches, settings, limit)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from keras_caption.captions import Caption
 from keras_caption.data.manifest import Entry
-from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained
+from keras_caption.decoding.generator import Explained
 from keras_caption.metrics.intervals import interval
 from keras_caption.metrics.limits import FEWEST_IMAGES_FOR_A_FIRM_SCORE, FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.review import Review
+from keras_caption.models.writer import Writer
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
-    from keras_caption.decoding.settings import SearchSettings
     from keras_caption.models.captioner import Captioner
 
 
@@ -39,40 +39,25 @@ class Trial:
         settings: Mapping[str, Any],
         *,
         explain: bool = False,
+        ensemble: Captioner | Iterable[Captioner] = (),
         **review_options: Any,
     ) -> Trial:
-        search, record = model.generator.settings(**settings), model.blueprint.training_record
+        writer, record = Writer(model, ensemble), model.blueprint.training_record
+        generator, search = writer.generator, writer.generator.settings(**settings)
         entries = [entry for split in splits for entry in data.photos.entries(split)]
         explained: list[Explained] = []
         captions: list[Caption] = []
-        for split in splits:
-            if explain and model.generator.attends:
-                for features in data.photos.features(split, model.encoder, IMAGES_AT_ONCE):
-                    explained += model.generator.explain(features, search)
+        for features in (each for split in splits for each in writer.features(data.photos, split)):
+            if explain and generator.attends:
+                explained += generator.explain(features, search)
                 captions = [each.caption for each in explained]
             else:
-                captions += search_split(model, data, split, search)
+                captions += [found[0] for found in generator.search(features, search)]
         texts, references = [each.text for each in captions], [each.captions for each in entries]
         review = Review(texts, references, trained_on=record, **review_options)
         photos = itertools.chain.from_iterable(map(data.photos.images, splits))
         seen = record.has_photos(photos).nonzero()[0].tolist() if record else []
         return cls(name, entries, captions, explained, review, set(seen))
-
-
-def search_split(
-    model: Captioner,
-    data: PreparedData,
-    split: str,
-    settings: SearchSettings,
-    limit: int | None = None,
-) -> list[Caption]:
-    """The best caption of each image, in the split's order."""
-    captions: list[Caption] = []
-    for features in data.photos.features(split, model.encoder, IMAGES_AT_ONCE):
-        captions += [found[0] for found in model.generator.search(features, settings)]
-        if limit is not None and len(captions) >= limit:
-            break
-    return captions[:limit]
 
 
 def warnings_about(trials: Sequence[Trial]) -> list[str]:

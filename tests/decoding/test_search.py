@@ -10,56 +10,22 @@ import tensorflow as tf
 from keras_caption import CaptionError
 from keras_caption.decoding.beam import beam_search
 from keras_caption.decoding.constraints import automaton
-from keras_caption.decoding.rules import IMPOSSIBLE
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.layers.decoder import reverse_words
 from keras_caption.noise import Noise
-from keras_caption.tokens import END, PAD, START
-
-SIZE, WORDS, CONTEXTS = 7, (4, 5, 6), 1009
-
-
-def random_table(seed):
-    logits = 2 * np.random.default_rng(seed).normal(size=(CONTEXTS, SIZE))
-    return tf.nn.log_softmax(logits.astype(np.float32)).numpy()
-
-
-def constant_table(probabilities):
-    with np.errstate(divide="ignore"):
-        return np.tile(np.log(np.float32(probabilities)), (CONTEXTS, 1))
-
-
-def scripted(table, images, lanes):
-    def step(tokens, context):
-        context = (context * SIZE + tokens) % CONTEXTS
-        return tf.gather(table, context), context, {}
-
-    return step, tf.tile(tf.range(images)[:, None], [1, lanes])
-
-
-def next_word(table, image, words):
-    context = image
-    for token in (START, *words):
-        context = (context * SIZE + token) % CONTEXTS
-    return table[context]
-
-
-def score(table, image, words, length_penalty):
-    tokens = (*words, END)
-    total = sum(next_word(table, image, tokens[:i])[token] for i, token in enumerate(tokens))
-    return total / len(tokens) ** length_penalty
-
-
-def unpack(found):
-    return [
-        [
-            (tuple(token for token in tokens if token not in (PAD, END)), value)
-            for tokens, value in zip(lanes, scores, strict=True)
-            if value > IMPOSSIBLE
-        ]
-        for lanes, scores in zip(found.tokens.numpy().tolist(), found.scores.numpy(), strict=True)
-    ]
+from keras_caption.tokens import END, PAD
+from tests.decoding.scripted import (
+    SIZE,
+    WORDS,
+    constant_table,
+    next_word,
+    ngrams,
+    random_table,
+    score,
+    scripted,
+    unpack,
+)
 
 
 def search(table, images=1, phrases=(), **settings):
@@ -73,10 +39,6 @@ def draw(table, lanes, seed=0, max_length=1, **sampling):
     noise = Noise(tf.constant([seed, 0]))
     found = sample(*scripted(table, 1, lanes), settings, SamplingSettings(**sampling), noise)
     return unpack(found)[0]
-
-
-def ngrams(words, order):
-    return [words[i : i + order] for i in range(len(words) - order + 1)]
 
 
 @pytest.mark.parametrize("phrases", [(), ((5,),), ((4, 4, 6),), ((6, 5), (4,))])
@@ -165,7 +127,17 @@ def test_reversing_keeps_the_end_token_last():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"beam_width": 0}, {"beam_width": 101}, {"max_length": 201}, {"length_penalty": np.nan}],
+    [
+        {"beam_width": 0},
+        {"beam_width": 101},
+        {"max_length": 201},
+        {"length_penalty": np.nan},
+        {"diversity": -1},
+        {"diversity": np.nan},
+        {"exclude": [3]},
+        {"exclude": "x" * 101},
+        {"start": "\udcff"},
+    ],
 )
 def test_settings_past_a_limit_are_refused_by_name(settings):
     with pytest.raises(CaptionError, match=next(iter(settings))):

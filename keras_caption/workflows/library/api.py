@@ -55,7 +55,7 @@ def caption_library(
         fast: Runs the model's quantised TFLite form, which is made once and cached.
         overwrite: Replaces the captions in sidecars, and an `out` or `report` of another kind.
         encoding: That of an `out` that a spreadsheet has saved as something other than UTF-8.
-        **settings: Search settings, as for `model.caption`.
+        **settings: Search settings, as for `model.caption`. An `ensemble` may name files too.
 
     Returns:
         `captions`, the new caption of each photo, and `problems`, why a photo got none.

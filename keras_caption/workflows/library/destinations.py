@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -60,7 +59,7 @@ class Destinations(ExitStack):
         self._for_page: dict[Path, Caption] = {}
 
     def plan(
-        self, photos: Sequence[Path], model_file: Path | None, others: Sequence[Output]
+        self, photos: Sequence[Path], model_files: Sequence[Path], others: Sequence[Output]
     ) -> tuple[list[Path], int]:
         """The photos that need the model, and how many have a caption. Checks, and writes nothing.
 
@@ -68,7 +67,7 @@ class Destinations(ExitStack):
             others: What else the run will write, which is checked with the rest.
         """
         files, outputs = self._files, [*self._named_outputs(), *others]
-        check_outputs(outputs, inputs=_inputs(photos, model_file), overwrite=files.overwrite)
+        check_outputs(outputs, inputs=[*model_files, *photos], overwrite=files.overwrite)
         if not files.wanted:
             return list(photos), 0
         self._open()
@@ -87,7 +86,7 @@ class Destinations(ExitStack):
             self._show(photo, known)
         if self._sidecars:
             outputs += self._sidecars.outputs()
-            check_outputs(outputs, inputs=_inputs(photos, model_file), overwrite=files.overwrite)
+            check_outputs(outputs, inputs=[*model_files, *photos], overwrite=files.overwrite)
         return self._table.in_writing_order(pending) if self._table else pending, kept
 
     def add(self, photo: Path, caption: Caption) -> None:
@@ -158,10 +157,6 @@ class Destinations(ExitStack):
     def _show(self, photo: Path, caption: Caption) -> None:
         if self._files.report is not None:
             self._for_page[photo] = caption
-
-
-def _inputs(photos: Sequence[Path], model_file: Path | None) -> Iterable[Path | None]:
-    return itertools.chain([model_file], photos)
 
 
 def _each_once(photos: Iterable[Path]) -> Iterable[Path]:

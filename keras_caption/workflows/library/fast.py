@@ -34,12 +34,15 @@ class FastProvider:
     """One interpreter for each core, which is quicker than one that has a thread for each."""
 
     def __init__(self, model: PathLike | None, settings: Mapping[str, Any], num_captions: int = 1):
+        if settings.get("ensemble"):
+            raise CaptionError("The TFLite form holds one model. Leave out fast or ensemble.")
         width = SearchSettings(**{"beam_width": num_captions, **settings}).beam_width
         if width < num_captions:
             raise CaptionError(f"num_captions ({num_captions}) cannot exceed beam_width ({width}).")
         if importlib.util.find_spec("ai_edge_litert") is None:
             raise CaptionError("--fast needs the LiteRT runtime. Run: pip install ai-edge-litert")
-        self.model_file = model_path(model)
+        self._model_file = model_path(model)
+        self.model_files = [self._model_file]
         self._settings = settings
         self._num_captions = num_captions
         self._idle: queue.SimpleQueue[runtime.Captioner] = queue.SimpleQueue()
@@ -83,7 +86,7 @@ class FastProvider:
         return runtime.Captioner(self._bundle, self._threads)
 
     def _cache_key(self) -> str:
-        with self.model_file.open("rb") as file:
+        with self._model_file.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         made_with = [__version__, self._settings, self._num_captions]
         digest.update(json.dumps(made_with, sort_keys=True, default=str).encode())
@@ -92,11 +95,11 @@ class FastProvider:
     def _convert(self) -> None:
         logger.warning(
             "Making the fast form of %s. This takes a minute or so, and happens only once.",
-            self.model_file.name,
+            self._model_file.name,
         )
         from keras_caption.models.loading import load
 
-        model = load(self.model_file)
+        model = load(self._model_file)
         width = model.generator.settings(self._num_captions).beam_width
         shutil.rmtree(self._bundle, ignore_errors=True)
         settings = {"beam_width": width, **self._settings}

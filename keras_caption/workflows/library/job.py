@@ -47,7 +47,7 @@ def caption_photos(
     """A problem with one photo is logged, and costs no other its caption."""
     summary = Summary()
     with Destinations(files, summary.add_problem) as destinations:
-        pending, summary.kept = destinations.plan(photos, provider.model_file, other_outputs)
+        pending, summary.kept = destinations.plan(photos, provider.model_files, other_outputs)
         hidden = None if files.wanted and pending else True  # None shows it on a terminal.
         with closing(captioned(provider, pending)) as outcomes:
             for photo, found in tqdm(

@@ -33,7 +33,7 @@ class Provider(Protocol):
     """Whatever captions pixels. Making one is cheap, as a finished library needs no model."""
 
     @property
-    def model_file(self) -> Path | None: ...
+    def model_files(self) -> Sequence[Path]: ...
 
     def start(self, photo_count: int) -> Pace:
         """Loads what it needs."""

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from keras_caption.captions import Caption
-from keras_caption.data.images import load_pixels
+from keras_caption.data.images import Photo, load_pixels, open_photo
 from keras_caption.files import PathLike
 from keras_caption.presets import model_path
 from keras_caption.workflows.library.pipeline import Pace
@@ -25,7 +22,7 @@ _PHOTOS_AT_ONCE = 8
 
 
 class KerasProvider:
-    """Calls a model's `search`, or its `sample`, with `settings`."""
+    """Calls a model's `search`, or its `sample`, with `settings`, which may name an `ensemble`."""
 
     def __init__(
         self,
@@ -34,33 +31,29 @@ class KerasProvider:
         num_captions: int = 1,
         sample: bool = False,
     ):
-        self._source: Captioner | Path = (
-            model_path(model) if model is None or isinstance(model, str | os.PathLike) else model
-        )
-        self._settings = settings
+        self._settings = dict(settings)
+        more = self._settings.pop("ensemble", ())
+        self._sources = [
+            model_path(each) if each is None or isinstance(each, str | os.PathLike) else each
+            for each in (model, *(more if isinstance(more, list | tuple) else [more]))
+        ]
+        self.model_files = [source for source in self._sources if isinstance(source, Path)]
         self._num_captions = num_captions
         self._sample = sample
 
-    @property
-    def model_file(self) -> Path | None:
-        return self._source if isinstance(self._source, Path) else None
-
-    @functools.cached_property
-    def model(self) -> Captioner:
-        if not isinstance(self._source, Path):
-            return self._source
+    def start(self, photo_count: int) -> Pace:
         from keras_caption.models.loading import load
 
-        return load(self._source)
-
-    def start(self, photo_count: int) -> Pace:
-        self._image_size = self.model.encoder.image_size
+        models = [load(each) if isinstance(each, Path) else each for each in self._sources]
+        self.model, *self._settings["ensemble"] = models
+        self._image_sizes = {model.encoder.image_size for model in models}
         return Pace(_PHOTOS_AT_ONCE)
 
-    def read(self, photo: Path) -> np.ndarray:
-        return load_pixels(photo, self._image_size)
+    def read(self, photo: Path) -> Photo:
+        size, *others = self._image_sizes
+        return open_photo(photo) if others else load_pixels(photo, size)
 
-    def caption(self, pixels: list[np.ndarray]) -> list[list[Caption]]:
+    def caption(self, pixels: list[Photo]) -> list[list[Caption]]:
         write: Callable[..., Any] = self.model.sample if self._sample else self.model.search
         return write(pixels, num_captions=self._num_captions, **self._settings)
 
@@ -73,7 +66,7 @@ class KerasProvider:
 class ServerProvider:
     """Sends one photo at a time, as a bad photo fails its whole request."""
 
-    model_file = None
+    model_files = ()
 
     def __init__(self, client: ServingClient, num_captions: int = 1):
         self._client = client

@@ -24,7 +24,7 @@ class ShadeReader:
     stop_after: int | None = None
     seen: list[int] = field(default_factory=list)
     started: bool = False
-    model_file = None
+    model_files = ()
 
     def start(self, photo_count):
         self.started = True

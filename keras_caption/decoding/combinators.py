@@ -1,0 +1,95 @@
+"""Steppers made of other steppers: several models as one, and one that is held to a user's wish."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.decoding.constraints import Phrase
+from keras_caption.decoding.rules import FORBIDDEN, IMPOSSIBLE
+from keras_caption.decoding.steering import FIRST_NODE, LAST_NODE, Edge
+from keras_caption.decoding.steps import Stepper
+from keras_caption.shapes import shape_of
+
+# (tokens [images, lanes], memory) to (what to add to each token's log-probability, memory).
+Rule = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+
+
+def averaged(steppers: Sequence[Stepper]) -> Stepper:
+    """Gives each token the mean of its probabilities. All must write in the same direction."""
+
+    def start(lanes: int, length: Any) -> Any:
+        return [stepper.start(lanes, length) for stepper in steppers]
+
+    def step(tokens: tf.Tensor, states: Any) -> tuple[tf.Tensor, Any, dict[str, tf.Tensor]]:
+        outputs = [each.step(tokens, state) for each, state in zip(steppers, states, strict=True)]
+        log_probabilities, states, _ = zip(*outputs, strict=True)
+        total = tf.reduce_logsumexp(tf.stack(log_probabilities), axis=0)
+        return total - math.log(len(steppers)), list(states), {}
+
+    return steppers[0] if len(steppers) == 1 else steppers[0]._replace(start=start, step=step)
+
+
+def starting_with(stepper: Stepper, phrase: Phrase, not_next: Sequence[int] = ()) -> Stepper:
+    """Must write `phrase` first, and after it none of the tokens `not_next`."""
+    if not phrase:
+        return stepper
+    ids = np.arange(stepper.size)
+    allowed = [*(ids == token for token in phrase), ~np.isin(ids, not_next), ids >= 0]
+    by_time = np.where(allowed, 0, IMPOSSIBLE).astype(np.float32)
+
+    def rule(tokens: tf.Tensor, time: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.gather(by_time, time), tf.minimum(time + 1, len(by_time) - 1)
+
+    return _ruled(stepper, rule, np.zeros((), np.int32))
+
+
+def excluding(stepper: Stepper, edges: Sequence[Edge]) -> Stepper:
+    """May not write the last token of any path through `edges`, which are in reading order."""
+    edges = [edge.reversed() if stepper.backward else edge for edge in edges]
+    final = [edge for edge in edges if edge.target == LAST_NODE]
+    if not final:
+        return stepper
+    # Only the nodes in use are numbered, so that a list of single words needs no memory.
+    nodes = sorted({FIRST_NODE, LAST_NODE} | {node for e in edges for node in (e.source, e.target)})
+    number = {node: index for index, node in enumerate(nodes)}
+    always = np.float32(np.equal(nodes, FIRST_NODE))
+
+    def rule(tokens: tf.Tensor, reached: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        matches = tf.cast(tf.equal(tokens[:, :, None], [edge.token for edge in edges]), tf.float32)
+        taken = matches * tf.gather(reached, [number[edge.source] for edge in edges], axis=2)
+        reached = _any_into(taken, [number[edge.target] for edge in edges], len(nodes)) + always
+        one_short = tf.gather(reached, [number[edge.source] for edge in final], axis=2)
+        banned = _any_into(one_short, [edge.token for edge in final], stepper.size)
+        return IMPOSSIBLE * banned, reached
+
+    return _ruled(stepper, rule, always)
+
+
+def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:
+    """The probabilities stay as they are, so a caption scores the same however it was found."""
+
+    def start(lanes: int, length: Any) -> Any:
+        state = stepper.start(lanes, length)
+        images = shape_of(tf.nest.flatten(state)[0])[0]
+        return state, tf.tile(first_memory[None, None], [images, lanes] + [1] * first_memory.ndim)
+
+    def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, dict[str, tf.Tensor]]:
+        log_probabilities, inner, extras = stepper.step(tokens, state[0])
+        penalty, memory = rule(tokens, state[1])
+        extras = {**extras, FORBIDDEN: penalty + extras.get(FORBIDDEN, 0.0)}
+        return log_probabilities, (inner, tf.ensure_shape(memory, state[1].shape)), extras
+
+    return stepper._replace(start=start, step=step)
+
+
+def _any_into(flags: tf.Tensor, slots: list[int], count: int) -> tf.Tensor:
+    """Ones and zeros `[images, lanes, len(slots)]` to `[images, lanes, count]`."""
+    images, lanes, _ = shape_of(flags)
+    by_slot = tf.transpose(flags, [2, 0, 1])
+    sums = tf.scatter_nd(np.int32(slots)[:, None], by_slot, [count, images, lanes])
+    return tf.minimum(tf.transpose(sums, [1, 2, 0]), 1.0)
