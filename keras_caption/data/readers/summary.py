@@ -20,10 +20,7 @@ def log_summary(tables: Sequence[Annotations], items: Sequence[Item]) -> None:
         logger.info("Read %s", described(each))
     if tables[_SHOWN:]:
         logger.info("Read %d more tables.", len(tables) - _SHOWN)
-    origins = Counter(
-        f"{item.split} from {item.split_origin}" if item.split else "divided by a hash of the name"
-        for item in items
-    )
+    origins = Counter(f"{item.split} from {item.split_origin}" for item in items if item.split)
     if shown := [f"{count:,} {origin}" for origin, count in origins.most_common(_SHOWN)]:
         logger.info("Splits: %s%s.", "; ".join(shown), "; ..." * (len(origins) > _SHOWN))
 
