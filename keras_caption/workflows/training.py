@@ -27,7 +27,7 @@ from keras_caption.pictures.curves import plot_curves
 from keras_caption.presets import model_path
 from keras_caption.training.memory_needs import require_memory
 from keras_caption.training.strategies import workers_of
-from keras_caption.workflows.run_ending import calibrate_run
+from keras_caption.workflows.run_ending import calibrate_run, warn_of_old_language
 from keras_caption.workflows.run_folder import (
     CHECKPOINTS,
     CURVES_FILE,
@@ -67,6 +67,8 @@ def train(
         _write_log(folder, history)
         plot_curves(history, folder / CURVES_FILE)
         calibrate_run(folder / MODEL_FILE, data)
+        if plan.start_from:
+            warn_of_old_language(folder / MODEL_FILE, plan.start_from, data)
     return history
 
 
