@@ -113,6 +113,11 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         help="a word that no caption may hold; may be given several times",
     )
     group.add_argument("--start", metavar="TEXT", help="the first words of every caption")
+    group.add_argument(
+        "--sentence",
+        action=argparse.BooleanOptionalAction,
+        help="write as the training captions were written, with a capital and a full stop",
+    )
 
 
 def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:

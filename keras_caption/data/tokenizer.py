@@ -16,12 +16,12 @@ POSSESSIVE = "'s"
 SPLITTING = 2
 
 # Scripts written without spaces count each character as a word.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
-_SPACED_LETTER = rf"[^\P{{L}}{_UNSPACED}]"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_SPACED_LETTER = rf"[^\P{{L}}{UNSPACED}]"
 _LETTERS = rf"(?:{_SPACED_LETTER}|[\p{{M}}\p{{N}}])+"
 _JOINERS = {1: "[-'\u200c\u200d]", 2: "[-_'\u200c\u200d]"}
-_NO_SPACE_BETWEEN = rf"([{_UNSPACED}]\p{{M}}*)({_SPACED_LETTER}|[^\P{{N}}{_UNSPACED}])"
-_STARTS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
+_NO_SPACE_BETWEEN = rf"([{UNSPACED}]\p{{M}}*)({_SPACED_LETTER}|[^\P{{N}}{UNSPACED}])"
+_STARTS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _CHUNK = 4096
 
 
@@ -43,7 +43,7 @@ def split_words(
     texts = tf.strings.regex_replace(texts, "’", "'")
     texts = tf.strings.regex_replace(texts, rf"{POSSESSIVE}\b", f" {POSSESSIVE}")
     spaced = rf"\d+(?:[.,:]\d+)+|{_LETTERS}(?:{_JOINERS[splitting]}{_LETTERS})*"
-    word = rf"[{_UNSPACED}]\p{{M}}*|{POSSESSIVE}\b|(?:{CONTINUATION})?(?:{spaced})"
+    word = rf"[{UNSPACED}]\p{{M}}*|{POSSESSIVE}\b|(?:{CONTINUATION})?(?:{spaced})"
     texts = tf.strings.regex_replace(texts, rf"(?s)({word})|.", r"\1 ")
     return tensorflow_text.WhitespaceTokenizer().tokenize(texts)
 

@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.data import tokenizer as text
+from keras_caption.data.spelling.learning import learn_spelling
+from keras_caption.data.spelling.stored import Spelling
 from keras_caption.errors import CaptionError
 from keras_caption.tokens import MAX_CAPTION_TOKENS, SPECIAL_TOKENS, UNKNOWN
 
@@ -26,6 +28,7 @@ class Vocabulary:
         tokenizer: `"word"` or `"wordpiece"`.
         max_length: The longest caption that a search writes by default, in tokens.
         splitting: The version of the rules that split a caption, which a stored model keeps.
+        spelling: How the captions were written, for `sentence=True`. `from_captions` learns it.
     """
 
     def __init__(
@@ -34,12 +37,14 @@ class Vocabulary:
         tokenizer: str = "word",
         max_length: int = 20,
         splitting: int = text.SPLITTING,
+        spelling: Mapping[str, Any] | None = None,
     ):
         if tokenizer not in TOKENIZERS:
             raise CaptionError(f"tokenizer must be one of {TOKENIZERS}, but is {tokenizer!r}.")
         if splitting not in range(1, text.SPLITTING + 1):
             raise CaptionError(f"Splitting rules {splitting!r} are unknown. Upgrade keras-caption.")
         self.splitting = splitting
+        self.spelling = Spelling() if spelling is None else Spelling.from_config(spelling)
         self.tokens = tuple(dict.fromkeys([*SPECIAL_TOKENS, *words]))
         self.tokenizer = tokenizer
         self.max_length = max_length
@@ -72,7 +77,27 @@ class Vocabulary:
         lengths, _ = vocabulary.measure(captions)
         usual_longest = np.ceil(np.percentile(lengths, 99.5))
         vocabulary.max_length = int(np.clip(usual_longest, 10, MAX_CAPTION_TOKENS))
+        vocabulary.learn_spelling(captions)
         return vocabulary
+
+    def learn_spelling(self, captions: Sequence[str]) -> None:
+        """Replaces the spelling by that of these captions. A trained model is not harmed."""
+        whole_words = self.tokenizer == "word"
+        self.spelling = learn_spelling(
+            captions, lambda words: not whole_words or all(map(self.parts_of, words))
+        )
+
+    def add_spelling(
+        self, words: Iterable[str], captions: Sequence[str], names: Iterable[str] = ()
+    ) -> None:
+        """Learns how some words are written, from captions or else from `names` as typed."""
+        new = {part for word in words for part in self.split(word)}
+        learned = learn_spelling(captions, lambda parts: not new.isdisjoint(parts), names)
+        self.spelling = self.spelling.merged(learned, (), new)
+
+    def spelling_with(self, newer: Vocabulary) -> Spelling:
+        """For a vocabulary that has the words of both."""
+        return self.spelling.merged(newer.spelling, self, newer)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -81,7 +106,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def __contains__(self, token: str) -> bool:
+    def __contains__(self, token: object) -> bool:
         return token in self.ids
 
     def __repr__(self) -> str:
@@ -127,6 +152,7 @@ class Vocabulary:
             "tokenizer": self.tokenizer,
             "max_length": self.max_length,
             "splitting": self.splitting,
+            "spelling": self.spelling.get_config(),
         }
 
     @functools.cached_property

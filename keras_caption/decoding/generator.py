@@ -23,6 +23,7 @@ from keras_caption.decoding.settings import (
     SearchSettings,
     check_whole_number,
 )
+from keras_caption.decoding.speller import Speller
 from keras_caption.decoding.steering import Steering, known_phrases, steering_of
 from keras_caption.decoding.steps import Stepper, captioning_stepper
 from keras_caption.errors import CaptionError
@@ -39,7 +40,7 @@ _LANES_AT_ONCE = 512
 
 class Explained(NamedTuple):
     caption: Caption
-    pieces: list[str]  # they join into the caption's text
+    pieces: list[str]  # they join into the caption's plain text
     attention: np.ndarray  # [pieces, rows, columns]
 
 
@@ -57,6 +58,11 @@ class Generator:
         self.calibration: Calibration | None = None  # Without one, captions have no confidence.
         self._traced = functools.lru_cache(maxsize=8)(self._trace)
         self._steering = functools.lru_cache(maxsize=8)(functools.partial(steering_of, vocabulary))
+        self._speller = functools.lru_cache(maxsize=1)(functools.partial(Speller, vocabulary))
+
+    def speller(self) -> Speller:
+        with tf.init_scope():
+            return self._speller(self.vocabulary.spelling)
 
     @property
     def attends(self) -> bool:
@@ -104,8 +110,9 @@ class Generator:
     def best_texts(
         self, batches: Iterable[np.ndarray], settings: SearchSettings, limit: int | None = None
     ) -> list[str]:
-        """The best caption of each image, or of the first so many."""
-        beams = itertools.chain.from_iterable(self.search(batch, settings) for batch in batches)
+        """The best caption of each image, or of the first so many, plainly written for scoring."""
+        plain = dataclasses.replace(settings, sentence=False)
+        beams = itertools.chain.from_iterable(self.search(batch, plain) for batch in batches)
         return [beam[0].text for beam in itertools.islice(beams, limit)]
 
     def best_with_signals(self, packed: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -221,13 +228,21 @@ class Generator:
         tokens, scores = np.asarray(found.tokens), np.asarray(found.scores)
         sure = self.calibration and self.confidence_graph(self.standardize(packed), found, settings)
         confidences = np.broadcast_to(np.asarray(sure), scores.shape).tolist()
+        rows = tokens.reshape(-1, tokens.shape[-1])
+        texts = (
+            self.speller().sentences(rows)
+            if settings.sentence
+            else map(self.vocabulary.decode, rows)
+        )
         captions = [
             [
-                Caption(self.vocabulary.decode(ids), float(score), confidence)
-                for ids, score, confidence in zip(*beam, strict=True)
+                Caption(text, float(score), confidence)
+                for text, score, confidence in zip(*beam, strict=True)
                 if score > IMPOSSIBLE / 2
             ]
-            for beam in zip(tokens, scores, confidences, strict=True)
+            for beam in zip(
+                np.reshape([*texts], scores.shape).tolist(), scores, confidences, strict=True
+            )
         ]
         if not all(captions):
             raise CaptionError(

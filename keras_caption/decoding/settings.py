@@ -35,6 +35,7 @@ class SearchSettings:
     diversity: float = 0.0  # the log-probability that a beam pays for each token of an earlier one
     exclude: tuple[str, ...] = ()  # words and phrases
     start: str = ""  # every caption's first words
+    sentence: bool = False  # written as the training captions were, with a capital and a full stop
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -53,6 +54,7 @@ class SearchSettings:
                 f"diversity must be from 0 to {MAX_DIVERSITY}, but is {self.diversity}."
             )
         object.__setattr__(self, "diversity", float(self.diversity))
+        object.__setattr__(self, "sentence", bool(self.sentence))
         is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
         exclude = tuple(self.exclude) if is_several else (self.exclude,)
         for name, text in [("start", self.start), *(("exclude", each) for each in exclude)]:

@@ -73,6 +73,10 @@ def _metadata(
         "scores": tensor("float32", beams),
         **({"confidence": tensor("float32", beams)} if model.generator.calibration else {}),
     }
+    spelling = {}
+    if settings.sentence:
+        found["sentence_tokens"] = found["tokens"]
+        spelling["sentence_pieces"] = model.generator.speller().pieces
     words = list(enumerate(model.generator.vocabulary.pieces))[END + 1 :]
     is_split = files["encode"] != files["search"]
     return {
@@ -91,6 +95,7 @@ def _metadata(
         },
         "special_ids": {"pad": PAD, "unknown": UNKNOWN, "start": START, "end": END},
         "no_space_before": [index for index, piece in words if not piece.startswith(" ")],
+        **spelling,
     }
 
 
@@ -98,10 +103,10 @@ def check_bundle(model: Pipeline, settings: SearchSettings, quantize: str, folde
     device = _open(folder)
     probes = check.probe_pixels(model.encoder.image_size)
     features = np.stack([device.encode(probe) for probe in probes])
-    beams = [device.search(row) for row in features]
-    tokens, scores = (np.stack(values)[:, 0] for values in zip(*beams, strict=True))
+    beams = [device.outputs(row) for row in features]
+    tokens, scores = (np.stack([beam[name][0] for beam in beams]) for name in ("tokens", "scores"))
     if quantize == "none":
-        best = [Caption(device.text(ids), score) for ids, score in zip(tokens, scores, strict=True)]
+        best = [Caption(device.texts(beam)[0], beam["scores"][0]) for beam in beams]
         check.same_captions(model, settings, probes, best)
     else:
         check.similar_features(model, probes, features)

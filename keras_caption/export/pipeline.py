@@ -29,3 +29,10 @@ class Pipeline(NamedTuple):
         """A tensor cannot be null, so an uncalibrated model's export lacks this output."""
         confidence = self.generator.confidence_graph(features, found, settings)
         return {} if confidence is None else {"confidence": confidence}
+
+    def written(self, found: Captions, settings: SearchSettings) -> tuple[list[str], tf.Tensor]:
+        """Pieces of text, and for each of the search's tokens the index of its piece."""
+        if not settings.sentence:
+            return self.generator.vocabulary.pieces, found.tokens
+        speller = self.generator.speller()
+        return speller.pieces, speller.piece_ids(found.tokens)

@@ -63,8 +63,7 @@ class Captioner:
 
     def caption(self, photo: Any) -> str:
         """The best caption of a path or an open binary file."""
-        tokens, _ = self.search(self.encode(self.pixels(photo)))
-        return self.text(tokens[0])
+        return self.texts(self.outputs(self.encode(self.pixels(photo))))[0]
 
     def pixels(self, photo: Any) -> np.ndarray:
         with Image.open(photo) as image:
@@ -84,6 +83,13 @@ class Captioner:
     def outputs(self, features: np.ndarray) -> dict[str, np.ndarray]:
         """All that the search gives for one photo, by name, such as each beam's `confidence`."""
         return {name: value[0] for name, value in self._search(features=features[None]).items()}
+
+    def texts(self, outputs: dict[str, np.ndarray]) -> list[str]:
+        """Every beam's caption, as a sentence if the model was exported with `--sentence`."""
+        if "sentence_tokens" not in outputs:
+            return list(map(self.text, outputs["tokens"]))
+        pieces = self.metadata["sentence_pieces"]
+        return ["".join(pieces[i] for i in ids).strip() for ids in outputs["sentence_tokens"]]
 
     def text(self, tokens: np.ndarray) -> str:
         return "".join(self._pieces[token] for token in tokens).strip()

@@ -72,7 +72,7 @@ def _signatures(
     def search(image_bytes: tf.Tensor) -> Outputs:
         features = model.features(square_pixels(image_bytes, encoder.image_size))
         found = generator.search_graph(features, settings)
-        pieces = tf.gather(tf.constant(generator.vocabulary.pieces), found.tokens)
+        pieces = tf.gather(*model.written(found, settings))
         captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
         confidence = model.confidence_output(features, found, settings)
         return {"features": features, "captions": captions, **found._asdict(), **confidence}

@@ -27,7 +27,10 @@ def convert(
     def search(features: tf.Tensor) -> dict[str, tf.Tensor]:
         unpacked = Features.unpack(features)
         found = model.generator.search_graph(unpacked, settings)
-        return {**found._asdict(), **model.confidence_output(unpacked, found, settings)}
+        outputs = {**found._asdict(), **model.confidence_output(unpacked, found, settings)}
+        if settings.sentence:
+            _, outputs["sentence_tokens"] = model.written(found, settings)
+        return outputs
 
     features_spec = tf.TensorSpec([1, *model.encoder.feature_shape], name="features")
     archive = keras.export.ExportArchive()

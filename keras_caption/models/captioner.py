@@ -75,8 +75,8 @@ class Captioner(keras.Model):
         **options: Plain values for `make_decoders`. They are saved with the model.
 
     The captioning methods take these search settings as keywords: `beam_width`, `max_length`,
-    `length_penalty`, `no_repeat_ngram`, `direction`, `likeliest_location`, `diversity`, `exclude`
-    and `start`. With `ensemble=`, more models of the same vocabulary have their say in each word.
+    `length_penalty`, `no_repeat_ngram`, `direction`, `likeliest_location`, `diversity`, `exclude`,
+    `start` and `sentence`. With `ensemble=`, more models of the same vocabulary write together.
     """
 
     architecture = "custom"
@@ -398,6 +398,9 @@ class Captioner(keras.Model):
     def taught(self, lesson: Lesson) -> Self:
         with float32_policy():
             student = self._copy(lesson.tokens, detected=lesson.detect)
+        student.vocabulary.add_spelling(
+            lesson.tokens, [*itertools.chain(*lesson.captions)], lesson.names
+        )
         teach(student.generator, lesson, len(self.vocabulary))
         student.blueprint.record_training(itertools.chain(*lesson.captions), lesson.photos)
         learned = [*self.metadata.get("learned_words", []), *lesson.tokens]
@@ -426,6 +429,7 @@ class Captioner(keras.Model):
                 f"words of a {vocabulary.tokenizer!r} vocabulary."
             )
         twin = self._copy(vocabulary.words, seed=seed, dropout=dropout)
+        twin.vocabulary.spelling = self.vocabulary.spelling_with(vocabulary)
         # By this, a checkpoint tells runs from different starting models apart.
         twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"
         longest = max(vocabulary.max_length, self.generator.defaults.max_length)

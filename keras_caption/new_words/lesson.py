@@ -38,6 +38,7 @@ class Lesson(NamedTuple):
     fix_baseline: bool = True
     detect: bool = True
     photos: Iterable[bytes] = ()  # their files, for the model's record of what it trained on
+    names: Sequence[str] = ()  # the words as they were typed, for their spelling
 
 
 def read_lesson(
@@ -60,7 +61,7 @@ def read_lesson(
         )
     batches = [b for split in data.splits for b in data.photos.features(split, encoder, 256)]
     files = itertools.chain.from_iterable(map(data.photos.images, data.splits))
-    return Lesson(tokens, np.concatenate(batches), captions, photos=files)
+    return Lesson(tokens, np.concatenate(batches), captions, photos=files, names=words)
 
 
 def propose_words(vocabulary: Vocabulary, data: PreparedData) -> list[tuple[str, int]]:

@@ -39,7 +39,7 @@ def read_synonyms(synonyms: PathLike | Mapping[str, Iterable[str]] | None) -> Sy
 
 def write_results(path: PathLike, trial: Trial) -> None:
     ids = (entry.image_id for entry in trial.entries)
-    write_text(path, _results_text(zip(ids, trial.review.captions, strict=True)))
+    write_text(path, _results_text(zip(ids, (each.text for each in trial.captions), strict=True)))
 
 
 def write_page(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from keras_caption.captions import Caption
@@ -43,7 +43,8 @@ class Trial:
         **review_options: Any,
     ) -> Trial:
         writer, record = Writer(model, ensemble), model.blueprint.training_record
-        generator, search = writer.generator, writer.generator.settings(**settings)
+        generator, asked = writer.generator, writer.generator.settings(**settings)
+        search = replace(asked, sentence=False)  # The spelling must not move a score.
         entries = [entry for split in splits for entry in data.photos.entries(split)]
         explained: list[Explained] = []
         captions: list[Caption] = []
@@ -55,6 +56,9 @@ class Trial:
                 captions += [found[0] for found in generator.search(features, search)]
         texts, references = [each.text for each in captions], [each.captions for each in entries]
         review = Review(texts, references, trained_on=record, **review_options)
+        if asked.sentence:
+            sentences = zip(generator.speller().respelled(texts), captions, strict=True)
+            captions = [Caption(text, each.score, each.confidence) for text, each in sentences]
         photos = itertools.chain.from_iterable(map(data.photos.images, splits))
         seen = record.has_photos(photos).nonzero()[0].tolist() if record else []
         return cls(name, entries, captions, explained, review, set(seen))

@@ -24,12 +24,13 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
     pieces = kc.Vocabulary(["dog", "##s", "'s", "狗"], "wordpiece")
     model = support.tiny_model("hard", pieces).extended(kc.Vocabulary(["café", "跑"], "wordpiece"))
+    model.vocabulary.learn_spelling(["I see Dog and Dogs near a Café and Cafés"])
     model.compile(encoder_learning_rate=1e-5)
     words = model.decoders[0].words
     words.bias.assign([0, 0, 0, -20] + [0] * 6)
     # No word may repeat and the end is dear, so a caption holds every word.
     model.set_search_defaults(beam_width=2, max_length=6, no_repeat_ngram=1, length_penalty=2.0)
-    settings = {"likeliest_location": True}
+    settings = {"likeliest_location": True, "sentence": True}
     photo = tmp_path / "photo.png"
     photo.write_bytes(encoded(patches((32, 32)).convert("RGB"), "PNG"))
 
@@ -40,7 +41,7 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
 
     keras.config.set_dtype_policy("float32")
     expected = support.copy_of(model).search(photo, **settings)[0]
-    assert all(word in expected[0].text for word in ("dog", "'s", "狗", "café", "跑"))
+    assert all(word in expected[0].text for word in ("Dog", "'s", "狗", "Café", "跑", "。"))
     with saved_model.served(tmp_path / "server") as predict:
         found = predict("beam_search", [photo.read_bytes()])
     assert [text.decode() for text in found["captions"][0]] == [text for text, _ in expected]

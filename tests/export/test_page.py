@@ -193,7 +193,7 @@ def test_confidence_and_spelling_are_shown_for_a_model_that_has_them(new_page, s
         };
         const outputs = {
             tokens: [1, 2, 0, 1, 0, 0], scores: [-1, -2],
-            confidence: [0.734], sentence_tokens: [1, 2, 0],
+            confidence: [0.734], sentence_tokens: [1, 2, 0, 1, 0, 0],
         };
         window.found = describe(outputs, wordPieces("<pad>\\ntom\\n##cat\\n", metadata), metadata);
         const preview = await createImageBitmap(new ImageData(1, 1));

@@ -12,11 +12,12 @@ export function wordPieces(vocabulary, metadata) {
 /** The best beam. `outputs` are flat arrays, in which it comes first. */
 export function describe(outputs, pieces, metadata) {
   const { tokens, scores, confidence, sentence_tokens: spelled } = outputs;
+  const best = (ids) => ids.slice(0, tokens.length / scores.length);
   return {
-    text: join(tokens.slice(0, tokens.length / scores.length), pieces),
+    text: join(best(tokens), pieces),
     score: scores[0],
     confidence: confidence?.[0] ?? null,
-    sentence: spelled ? join(spelled, metadata.sentence_pieces) : null,
+    sentence: spelled ? join(best(spelled), metadata.sentence_pieces) : null,
   };
 }
 

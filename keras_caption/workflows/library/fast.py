@@ -75,7 +75,7 @@ class FastProvider:
 
     def _captions(self, device: runtime.Captioner, pixels: np.ndarray) -> list[Caption]:
         found = device.outputs(device.encode(pixels))
-        texts, scores = map(device.text, found["tokens"]), found["scores"].tolist()
+        texts, scores = device.texts(found), found["scores"].tolist()
         confidences = (
             found["confidence"].tolist() if "confidence" in found else [None] * len(scores)
         )

@@ -1,0 +1,1 @@
+"""How captions were written: `sentences` reads them, `learning` counts, and `stored` remembers."""
