@@ -36,7 +36,7 @@ export class Captioner {
   /**
    * The best caption of a File or Blob, or of an image, canvas or video element.
    *
-   * Gives `{ text, score, confidence, sentence }`; the last two are null for a model without them.
+   * Gives `{ text, score, confidence, sentence }`; the last two are null in an export without them.
    * With `previewSide`, it adds `preview`: an upright ImageBitmap that is no wider or higher.
    */
   async caption(photo, { previewSide } = {}) {
