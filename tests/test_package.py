@@ -32,6 +32,7 @@ def test_the_wheel_captions_a_photo_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     assert (site / "keras_caption" / "pictures" / "report.html").exists()
+    assert (site / "keras_caption" / "export" / "page" / "index.html").exists()
     photo = support.ROOT / "samples" / "cameraman.jpg"
     command = [sys.executable, "-m", "keras_caption", "caption", photo, "--model", "flickr8k-small"]
     result = subprocess.run(command, cwd=site, capture_output=True, text=True)
