@@ -14,7 +14,7 @@ import numpy as np
 
 import keras_caption as kc
 from keras_caption.metrics.review import Review
-from keras_caption.models.writer import Writer
+from keras_caption.models.captioning import Captioning
 
 HEADINGS = (
     "Models",
@@ -57,18 +57,18 @@ def main() -> None:
     references = [entry.captions for entry in photos.entries(split)]
     names = [arguments.model, *arguments.ensemble]
     model, *others = models = list(map(kc.load, names))
-    runs = [(name, Writer(each), 0.0) for name, each in zip(names, models, strict=True)]
-    runs += [("All together", Writer(model, others), 0.0)] if others else []
-    runs += [(names[0], Writer(model), diversity) for diversity in arguments.diversity]
+    runs = [(name, Captioning(each), 0.0) for name, each in zip(names, models, strict=True)]
+    runs += [("All together", Captioning(model, others), 0.0)] if others else []
+    runs += [(names[0], Captioning(model), diversity) for diversity in arguments.diversity]
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
-    for name, writer, diversity in runs:
-        settings = writer.generator.settings(
+    for name, captioning, diversity in runs:
+        settings = captioning.generator.settings(
             arguments.num_captions, diversity=diversity, sentence=False
         )
         beams = [
             [caption.text for caption in beam[: arguments.num_captions]]
-            for features in writer.features(photos, split)
-            for beam in writer.generator.search(features, settings)
+            for features in captioning.features(photos, split)
+            for beam in captioning.generator.search(features, settings)
         ]
         print(f"| {name} | {diversity:g} | {' | '.join(figures(beams, references))} |", flush=True)
 

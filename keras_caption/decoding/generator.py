@@ -36,6 +36,8 @@ from keras_caption.tokens import END
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 
 _LANES_AT_ONCE = 512
+# Such a decoder is cheap, and gains from a wider search. Chosen on the everyday val split.
+_WITHOUT_A_GRID: dict[str, Any] = {"beam_width": 5, "no_repeat_ngram": 2}
 
 
 class Explained(NamedTuple):
@@ -54,7 +56,8 @@ class Generator:
         self, vocabulary: Vocabulary, standardize: Standardize, decoders: Sequence[Decoder]
     ):
         self.vocabulary, self.standardize, self.decoders = vocabulary, standardize, list(decoders)
-        self.defaults = SearchSettings(max_length=vocabulary.max_length)
+        usual = {} if self.decoders[0].sizes.locations else _WITHOUT_A_GRID
+        self.defaults = SearchSettings(max_length=vocabulary.max_length, **usual)
         self.calibration: Calibration | None = None  # Without one, captions have no confidence.
         self._traced = functools.lru_cache(maxsize=8)(self._trace)
         self._steering = functools.lru_cache(maxsize=8)(functools.partial(steering_of, vocabulary))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +19,6 @@ from keras_caption.data.needs import Needs
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.stream import Batch
 from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import SamplingSettings
 from keras_caption.encoders.encoder import Encoder
@@ -35,16 +32,15 @@ from keras_caption.files import PathLike, atomic_path
 from keras_caption.layers.decoder import Decoder, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.standardize import Standardize
-from keras_caption.metrics.training_record import TrainingRecord
-from keras_caption.model_file import FORMAT_VERSION, current_config
+from keras_caption.model_file import current_config
 from keras_caption.models import mistakes
 from keras_caption.models.blueprint import Blueprint
+from keras_caption.models.captioning import Captioning
+from keras_caption.models.configs import built_from, config_of, copy_of
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.summary import summary_lines
 from keras_caption.models.weight_names import weight_names
-from keras_caption.models.writer import Writer
 from keras_caption.new_words.lesson import Lesson, read_lesson, teach
-from keras_caption.new_words.tables import copy_into_larger
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
 from keras_caption.training.meters import Meters
@@ -170,7 +166,7 @@ class Captioner(keras.Model):
         **settings: Any,
     ) -> list[list[Caption]]:
         """For each photo, (`text`, `score`) pairs, best first: the whole beam by default."""
-        return Writer(self, ensemble).search(photos, num_captions, include, **settings)
+        return Captioning(self, ensemble).search(photos, num_captions, include, **settings)
 
     def sample(
         self,
@@ -186,7 +182,7 @@ class Captioner(keras.Model):
     ) -> list[list[Caption]]:
         """For each photo, random (`text`, `score`) pairs. With a seed, they depend on no other."""
         sampling = SamplingSettings(temperature, top_k, top_p)
-        return Writer(self, ensemble).sample(photos, num_captions, sampling, seed, **settings)
+        return Captioning(self, ensemble).sample(photos, num_captions, sampling, seed, **settings)
 
     def attention_picture(
         self,
@@ -200,7 +196,7 @@ class Captioner(keras.Model):
         from keras_caption.pictures.attention import AttentionPicture  # matplotlib is slow to load.
 
         image = open_photo(photo)
-        found = Writer(self, ensemble).explain(image, include, **settings)
+        found = Captioning(self, ensemble).explain(image, include, **settings)
         hard = self.architecture == "hard"
         return AttentionPicture(image, found.pieces, found.attention, found.caption.text, hard)
 
@@ -397,7 +393,7 @@ class Captioner(keras.Model):
 
     def taught(self, lesson: Lesson) -> Self:
         with float32_policy():
-            student = self._copy(lesson.tokens, detected=lesson.detect)
+            student = copy_of(self, lesson.tokens, detected=lesson.detect)
         student.vocabulary.add_spelling(
             lesson.tokens, [*itertools.chain(*lesson.captions)], lesson.names
         )
@@ -428,7 +424,7 @@ class Captioner(keras.Model):
                 f"The model's tokenizer is {self.vocabulary.tokenizer!r}, so it cannot take the "
                 f"words of a {vocabulary.tokenizer!r} vocabulary."
             )
-        twin = self._copy(vocabulary.words, seed=seed, dropout=dropout)
+        twin = copy_of(self, vocabulary.words, seed=seed, dropout=dropout)
         twin.vocabulary.spelling = self.vocabulary.spelling_with(vocabulary)
         # By this, a checkpoint tells runs from different starting models apart.
         twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"
@@ -477,41 +473,23 @@ class Captioner(keras.Model):
     def pipeline(self) -> Pipeline:
         """The parts that an export is made of, in float32 whatever the model was trained in."""
         with float32_policy():
-            plain = self if self.compute_dtype == "float32" else self._copy()
+            plain = self if self.compute_dtype == "float32" else copy_of(self)
         return Pipeline(self.architecture, plain.encoder, plain.generator)
 
     def get_config(self) -> dict[str, Any]:
-        encoder = self.encoder.get_config(stored=self.backbone is not None)
-        calibration, record = self.generator.calibration, self.blueprint.training_record
-        chosen = {name: encoder.pop(name) for name in ("encoder", "grid_size")}
-        return {
-            "format_version": FORMAT_VERSION,
-            "name": self.name,
-            "architecture": self.architecture,
-            "arguments": {**chosen, **self.blueprint.arguments},
-            "vocabulary": self.vocabulary.get_config(),
-            "search": dataclasses.asdict(self.generator.defaults),
-            "memory_size": self.decoders[0].sizes.memory,
-            "detected": list(self.decoders[0].sizes.detected),
-            **encoder,
-            "metadata": copy.deepcopy(self.metadata),
-            "calibration": calibration and calibration.get_config(),
-            "training_record": record and record.get_config(),
-        }
+        return config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = current_config(config)
-        return cls._built(config, Encoder.from_config({**config, **config["arguments"]}))
+        return built_from(cls, current_config(config))
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
         optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        is_ours = self.recipe.learning_rate is not None
         return {
-            "optimizer": None
-            if self.recipe.learning_rate
-            else keras.optimizers.serialize(optimizer),
+            "optimizer": None if is_ours else keras.optimizers.serialize(optimizer),
             "loss_scaled": optimizer is not self.optimizer,
             "jit_compile": bool(self.jit_compile),
             "recipe": self.recipe.as_arguments(),
@@ -528,41 +506,6 @@ class Captioner(keras.Model):
         if config["loss_scaled"]:
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(self.trainable_variables)
-
-    @classmethod
-    def _built(cls, config: dict[str, Any], encoder: Encoder) -> Self:
-        model = cls(
-            Vocabulary(**config["vocabulary"]),
-            name=config["name"],
-            _memory_size=config["memory_size"],
-            _detected=config["detected"],
-            **{**config["arguments"], "encoder": encoder},
-        )
-        model.set_search_defaults(**config["search"])
-        model.metadata.update(config["metadata"])
-        channels = model.encoder.feature_shape[1]
-        model.generator.calibration = Calibration.from_config(config.get("calibration"), channels)
-        model.blueprint.training_record = TrainingRecord.from_config(config.get("training_record"))
-        return model
-
-    def _copy(self, words: Iterable[str] = (), detected: bool = False, **arguments: Any) -> Self:
-        """An uncompiled copy in the current dtype policy, with any new words after the old."""
-        config, words = self.get_config(), list(words)
-        config["vocabulary"]["words"] += words
-        config["calibration"] = None if words else config["calibration"]
-        if words:  # They were found by today's rules.
-            del config["vocabulary"]["splitting"]
-        if detected:
-            ids = map(Vocabulary(**config["vocabulary"]).ids.get, words)
-            config["detected"] = list(dict.fromkeys([*config["detected"], *ids]))
-        config["arguments"].update({k: v for k, v in arguments.items() if v is not None})
-        twin = self._built(config, self.encoder)
-        twin.standardize.set_weights(self.standardize.get_weights())
-        for old, new in zip(self.decoders, twin.decoders, strict=True):
-            copy_into_larger(old, new)
-        if len(twin.vocabulary) > len(self.vocabulary):
-            twin.metadata.pop("scores", None)
-        return twin
 
     def _features(self, batch: Batch) -> Features:
         packed = batch["features"] if "features" in batch else self.encoder(batch["pixels"])

@@ -13,7 +13,7 @@ from keras_caption.decoding.generator import Explained
 from keras_caption.metrics.intervals import interval
 from keras_caption.metrics.limits import FEWEST_IMAGES_FOR_A_FIRM_SCORE, FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.review import Review
-from keras_caption.models.writer import Writer
+from keras_caption.models.captioning import Captioning
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
@@ -42,13 +42,15 @@ class Trial:
         ensemble: Captioner | Iterable[Captioner] = (),
         **review_options: Any,
     ) -> Trial:
-        writer, record = Writer(model, ensemble), model.blueprint.training_record
-        generator, asked = writer.generator, writer.generator.settings(**settings)
+        captioning, record = Captioning(model, ensemble), model.blueprint.training_record
+        generator, asked = captioning.generator, captioning.generator.settings(**settings)
         search = replace(asked, sentence=False)  # The spelling must not move a score.
         entries = [entry for split in splits for entry in data.photos.entries(split)]
         explained: list[Explained] = []
         captions: list[Caption] = []
-        for features in (each for split in splits for each in writer.features(data.photos, split)):
+        for features in (
+            each for split in splits for each in captioning.features(data.photos, split)
+        ):
             if explain and generator.attends:
                 explained += generator.explain(features, search)
                 captions = [each.caption for each in explained]

@@ -28,7 +28,7 @@ class Member(Protocol):
     generator: Generator
 
 
-class Writer:
+class Captioning:
     """Encodes photos for each model, and hands them to one generator.
 
     Settings that are not given are the first model's.
