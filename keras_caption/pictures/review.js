@@ -105,7 +105,7 @@ function showStatus(card, item) {
 
 // The apostrophe keeps a spreadsheet from running the text as a formula.
 function cell(text) {
-  const guarded = /^\s*'*[=+\-@]/.test(text) ? `'${text}` : text;
+  const guarded = /^'*[=+\-@]/.test(text) ? `'${text}` : text;
   return /[",\n\r]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
 }
 

@@ -12,6 +12,14 @@ from tests import support
 from tests.workflows.library.stand_in import csv_rows
 
 
+@pytest.fixture(scope="module")
+def calibrated(trained, tmp_path_factory):
+    """The file of a model that has a confidence."""
+    path = tmp_path_factory.mktemp("calibrated") / "model.keras"
+    trained("mrnn").save(path, include_optimizer=False)
+    return path
+
+
 @pytest.fixture
 def library(tmp_path):
     photos = support.write_balls(tmp_path / "photos")
@@ -42,11 +50,13 @@ def test_python_takes_a_model_and_names_what_failed(trained, library, tmp_path):
     assert [path.name for path in problems] == ["absent", "bad.jpg"]
 
 
-def test_fast_is_made_once_and_then_needs_no_tensorflow(cli, model, library, tmp_path):
-    first = cli("caption", tmp_path / "photos", "--model", model, "--fast")
+def test_fast_is_made_once_and_then_needs_no_tensorflow(
+    cli, trained, calibrated, library, tmp_path
+):
+    first = cli("caption", tmp_path / "photos", "--model", calibrated, "--fast")
     assert first.out.splitlines() == [f"{photo}\t{text}" for photo, text in library.items()]
     assert "only once" in first.err
-    (tmp_path / "renamed.keras").write_bytes(model.read_bytes())
+    (tmp_path / "renamed.keras").write_bytes(calibrated.read_bytes())
     large = support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"], size=(1200, 1000))
     large.save(tmp_path / "large.jpg")
     code = """
@@ -58,26 +68,28 @@ assert not {"tensorflow", "keras"} & sys.modules.keys()
     arguments = (tmp_path / "large.jpg", "--model", tmp_path / "renamed.keras")
     again = support.run([sys.executable, "-c", code, *arguments])
     assert (again.returncode, again.stderr) == (0, "")
-    assert json.loads(again.stdout)["caption"] == "a red ball on coal"
+    found, (expected,) = json.loads(again.stdout), trained("mrnn").search(large, num_captions=1)[0]
+    assert found["caption"] == expected.text == "a red ball on coal"
+    assert found["confidence"] == pytest.approx(expected.confidence, abs=0.1)
 
 
-def test_other_settings_other_weights_or_damage_make_it_anew(cli, model, library, monkeypatch):
+def test_other_settings_other_weights_or_damage_make_it_anew(cli, calibrated, library, monkeypatch):
     photo = next(iter(library))
-    cli("caption", photo, "--model", model, "--fast")
+    cli("caption", photo, "--model", calibrated, "--fast")
 
     def refuse(*arguments, **options):
         raise kc.CaptionError("converting again")
 
     monkeypatch.setattr(kc.Captioner, "export", refuse)
-    changed = kc.load(model)
+    changed = kc.load(calibrated)
     changed.set_search_defaults(max_length=3)
-    changed.save(other := photo.with_name(model.name))
-    for arguments in ((model, "--max-length", 3), (other,)):
+    changed.save(other := photo.with_name(calibrated.name))
+    for arguments in ((calibrated, "--max-length", 3), (other,)):
         assert "again" in cli("caption", photo, "--fast", "--model", *arguments, status=1).err
-    assert kc.caption_library(photo, model, fast=True).captions[photo].text == library[photo]
+    assert kc.caption_library(photo, calibrated, fast=True).captions[photo].text == library[photo]
     for stored in cache_folder().glob("fast/*/bundle/*.tflite"):
         stored.write_bytes(stored.read_bytes()[:1000])
-    assert "again" in cli("caption", photo, "--fast", "--model", model, status=1).err
+    assert "again" in cli("caption", photo, "--fast", "--model", calibrated, status=1).err
 
 
 def test_attention_pictures_replace_only_their_own_kind(cli, model, library, tmp_path):

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from keras_caption.data.readers.values import unguarded
+
 COLUMNS = ("image", "caption", "confidence")
 
 _SEPARATORS = ",;\t|"
@@ -72,7 +74,7 @@ class Spreadsheet:
                 if any(cell.strip() for cell in cells[len(self.columns) :]):
                     raise csv.Error("it has more cells than the header")
                 named = dict(zip(self.columns, cells, strict=False))
-                image, caption = (_unguarded(named.get(column, "")) for column in COLUMNS[:2])
+                image, caption = (unguarded(named.get(column, "")) for column in COLUMNS[:2])
                 yield Row(image, caption, _confidence(named.get("confidence")))
                 number = self.header_line + reader.line_num + 1
         except csv.Error as error:
@@ -132,8 +134,4 @@ def _confidence(cell: Any) -> float | None:
 
 
 def _guarded(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell.lstrip()) else cell
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:].lstrip()) else cell
+    return f"'{cell}" if _FORMULA.match(cell) else cell

@@ -40,4 +40,5 @@ class Wording:
         if self.is_unsure(caption) or not caption.text:
             return Caption("", caption.score, caption.confidence)
         space = " " if self.prefix and not self.prefix[-1].isspace() else ""
-        return Caption(f"{self.prefix}{space}{caption.text}", caption.score, caption.confidence)
+        text = f"{self.prefix}{space}{caption.text}".lstrip()
+        return Caption(text, caption.score, caption.confidence)
