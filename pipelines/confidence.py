@@ -65,7 +65,7 @@ def plot(confidence: np.ndarray, right: np.ndarray, title: str, path: Path) -> N
     curve.plot(claimed, found, "o-", label="measured")
     curve.set(title=title, xlim=(0, 1), ylim=(-0.02, 1.02))
     curve.set_ylabel(f"Share of captions with CIDEr of {100 * RIGHT_CIDER:.0f} or more")
-    curve.legend(loc="upper left")
+    curve.legend(loc="lower right")
     counts.hist(confidence, np.linspace(0, 1, BINS + 1), rwidth=0.9)
     counts.set(xlabel="Confidence", ylabel="Photos")
     figure.savefig(path, dpi=110)

@@ -105,7 +105,7 @@ class Experiment:
             images, captions = zip(*(self._examples[name] for name in names), strict=True)
             used = count_words([text for texts in captions for text in texts])
             words = [word for word in CONCEPTS[concept] if used[word]]
-            model = model.taught(Lesson(words, np.stack(images), captions, **method))
+            model = model.taught(Lesson(words, np.stack(images), captions, photos=(), **method))
         return model
 
     def fine_tuned(self, model: kc.Captioner, draw: dict[str, list[str]]) -> kc.Captioner:

@@ -13,29 +13,37 @@ import tensorflow as tf
 
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.errors import CaptionError
-from keras_caption.layers.detectors import Detectors, directions
+from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.detectors import directions
 from keras_caption.layers.features import Features
-from keras_caption.tokens import PAD
+from keras_caption.tokens import END, PAD
 
 VERSION = 1
-SIGNALS = ("mean_log_probability", "log_probability", "familiarity")
+SIGNALS = ("mean_log_probability", "log_probability", "rarity", "familiarity")
 
 _NEIGHBOURS = 8
 
 
 def signals(
-    features: Features, found: Captions, length_penalty: float, memory: Detectors
+    features: Features, found: Captions, length_penalty: float, decoder: Decoder
 ) -> tf.Tensor:
     """`[images, lanes, SIGNALS]`.
 
-    Familiarity is a photo's mean cosine with the nearest of the remembered training photos.
+    Rare words are improbable even when right, and say more, so their rarity offsets that. The
+    output bias stands for each word's frequency. Familiarity is how far the nearest of the
+    remembered training photos stand out from the rest.
     """
     lengths = tf.maximum(tf.reduce_sum(tf.cast(found.tokens != PAD, tf.float32), axis=-1), 1.0)
     totals = found.scores * lengths**length_penalty
-    cosines = tf.matmul(directions(features), tf.cast(memory.photos, tf.float32), transpose_b=True)
+    biases = tf.gather(tf.cast(decoder.words.bias, tf.float32), found.tokens)
+    biases *= tf.cast(found.tokens > END, tf.float32)
+    rarity = -tf.reduce_sum(biases, axis=-1) / tf.maximum(lengths - 1, 1.0)
+    remembered = tf.cast(decoder.detectors.photos, tf.float32)
+    cosines = tf.matmul(directions(features), remembered, transpose_b=True)
     nearest = tf.math.top_k(cosines, min(_NEIGHBOURS, cosines.shape[1])).values
-    familiarity = tf.reduce_mean(nearest, axis=1, keepdims=True) + tf.zeros_like(totals)
-    return tf.stack([totals / lengths, totals, familiarity], axis=-1)
+    spread = tf.sqrt(tf.reduce_mean(tf.square(cosines), axis=1, keepdims=True) + 1e-6)
+    familiarity = tf.reduce_mean(nearest, axis=1, keepdims=True) / spread + tf.zeros_like(totals)
+    return tf.stack([totals / lengths, totals, rarity, familiarity], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +62,10 @@ class Calibration:
     blank_threshold: float
 
     def confidence(
-        self, features: Features, found: Captions, length_penalty: float, memory: Detectors
+        self, features: Features, found: Captions, length_penalty: float, decoder: Decoder
     ) -> tf.Tensor:
         """`[images, lanes]`, from 0 to 1. A lane that found no caption has 0."""
-        measured = signals(features, found, length_penalty, memory)
+        measured = signals(features, found, length_penalty, decoder)
         log_odds = tf.reduce_sum(measured * self.weights, axis=-1) + self.bias
         telling = tf.gather(directions(features), self.blank_channels, axis=1) * self.blank_weights
         log_odds -= tf.nn.relu(tf.reduce_sum(telling, axis=1, keepdims=True) - self.blank_threshold)

@@ -120,8 +120,8 @@ class Generator:
 
     def best_with_signals(self, packed: np.ndarray) -> tuple[list[str], np.ndarray]:
         """What a calibration is fitted on: the default search's best captions and their signals."""
-        found, memory = self._search(packed, self.defaults, ()), self.decoders[0].detectors
-        measured = signals(self.standardize(packed), found, self.defaults.length_penalty, memory)
+        found, decoder = self._search(packed, self.defaults, ()), self.decoders[0]
+        measured = signals(self.standardize(packed), found, self.defaults.length_penalty, decoder)
         return [self.vocabulary.decode(ids) for ids in found.tokens[:, 0]], measured.numpy()[:, 0]
 
     def sample(
@@ -174,8 +174,8 @@ class Generator:
         """`[images, lanes]`, for what a search has found; None if the model is not calibrated."""
         if self.calibration is None:
             return None
-        memory = self.decoders[0].detectors
-        return self.calibration.confidence(features, found, settings.length_penalty, memory)
+        decoder = self.decoders[0]
+        return self.calibration.confidence(features, found, settings.length_penalty, decoder)
 
     def score_graph(
         self, features: Features, tokens: tf.Tensor, settings: SearchSettings

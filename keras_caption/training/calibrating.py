@@ -26,7 +26,7 @@ _MOST_PHOTOS = 2000
 _PHOTOS_BLURRED = 16
 _BLANK_CHANNELS = 24
 _LOG_ODDS_LOST_BY_A_BLANK = 6.0
-_RIDGE = 2.0
+_RIDGE = 10.0
 _NEWTON_STEPS = 25
 
 
@@ -64,7 +64,7 @@ def calibrate(
 
 def fit_calibration(evidence: Evidence, blanks: np.ndarray) -> Calibration:
     """`blanks` are the directions of pictures in which there is nothing to see."""
-    weights, bias = _logistic(evidence.signals.astype(np.float64), evidence.cider >= RIGHT_CIDER)
+    weights, bias = _log_odds(evidence.signals.astype(np.float64), evidence.cider)
     apart = blanks.mean(axis=0) - evidence.directions.mean(axis=0)
     channels = np.sort(np.argsort(-abs(apart))[:_BLANK_CHANNELS])
     real, blank = (each[:, channels] @ apart[channels] for each in (evidence.directions, blanks))
@@ -101,15 +101,25 @@ def _directions(generator: Generator, packed: np.ndarray) -> np.ndarray:
     return directions(generator.standardize(packed)).numpy()
 
 
-def _logistic(signals: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
-    """Ridge logistic regression, by Newton's method."""
+def _log_odds(signals: np.ndarray, cider: np.ndarray) -> tuple[np.ndarray, float]:
+    """The signals are weighed to predict CIDEr itself, which tells more than a pass or a fail."""
     mean, scale = signals.mean(axis=0), signals.std(axis=0) + 1e-3
-    inputs = np.column_stack([(signals - mean) / scale, np.ones(len(signals))])
-    # Platt's targets, which keep the bias finite when every caption is right, or none.
+    inputs = (signals - mean) / scale
+    weights = np.linalg.solve(inputs.T @ inputs + _RIDGE * np.eye(len(mean)), inputs.T @ cider)
+    weights /= np.std(inputs @ weights) + 1e-6
+    slope, bias = _platt_scaling(inputs @ weights, cider >= RIGHT_CIDER)
+    weights *= slope / scale
+    return weights, float(bias - weights @ mean)
+
+
+def _platt_scaling(values: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The slope and bias of a logistic regression on one standardised value, by Newton's method."""
+    inputs = np.column_stack([values, np.ones(len(values))])
+    # Soft targets keep the bias finite when every caption is right, or none.
     targets = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    ridge, weights = np.diag([_RIDGE] * len(mean) + [1e-6]), np.zeros(inputs.shape[1])
+    ridge, weights = np.diag([0.5, 1e-6]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
         chances = (1 + np.tanh(inputs @ weights / 2)) / 2
         curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge
         weights -= np.linalg.solve(curvature, inputs.T @ (chances - targets) + ridge @ weights)
-    return weights[:-1] / scale, float(weights[-1] - weights[:-1] @ (mean / scale))
+    return weights
