@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"error: {problem}", file=sys.stderr)
     if not photos:
         return 1
-    provider, pictures = _provider(arguments), None
+    provider, pictures = _provider(arguments, files), None
     if arguments.attention and isinstance(provider, KerasProvider):
         pictures = AttentionFolder(arguments.attention, photos, provider.attention_picture)
         photos = pictures.photos
@@ -125,7 +125,7 @@ def _refuse_conflicts(arguments: argparse.Namespace) -> None:
             raise CaptionError(f"{one} cannot go with {other}: {reason}. Leave one out.")
 
 
-def _provider(arguments: argparse.Namespace) -> Provider:
+def _provider(arguments: argparse.Namespace, files: Files) -> Provider:
     from keras_caption.workflows.library.providers import KerasProvider, ServerProvider
 
     if arguments.server:
@@ -133,7 +133,8 @@ def _provider(arguments: argparse.Namespace) -> Provider:
 
         client = ServingClient(arguments.server, **options.given(arguments, ("timeout",)))
         return ServerProvider(client, arguments.num_captions)
-    settings, sampling = options.search_settings(arguments), options.given(arguments, _SAMPLING)
+    settings = files.search_defaults | options.search_settings(arguments)
+    sampling = options.given(arguments, _SAMPLING)
     if arguments.fast:
         from keras_caption.workflows.library.fast import FastProvider
 

@@ -34,13 +34,18 @@ def test_all_the_files_at_once(cli, model, library, tmp_path):
     printed = cli("caption", tmp_path / "photos", "--model", model, *options)
     assert printed.out == ""
     assert "8 captioned, 0 had" in printed.err
-    expected = [[f"photos/{photo.name}", f"AI: {text}"] for photo, text in library.items()]
+    expected = [
+        [f"photos/{photo.name}", f"AI: {text.capitalize()}."] for photo, text in library.items()
+    ]
     assert [row[:2] for row in csv_rows(table)[1:]] == expected
     assert [photo.with_suffix(".txt").read_text()[:-1] for photo in library] == [
         caption for _, caption in expected
     ]
     again = cli("caption", tmp_path / "photos", "--model", model, *options)
     assert "0 captioned, 8 had" in again.err
+    table.unlink()
+    cli("caption", *library, "--model", model, "--out", table, "--no-sentence")
+    assert [row[1] for row in csv_rows(table)[1:]] == list(library.values())
 
 
 def test_python_takes_a_model_and_names_what_failed(trained, library, tmp_path):
@@ -56,6 +61,9 @@ def test_fast_is_made_once_and_then_needs_no_tensorflow(
     first = cli("caption", tmp_path / "photos", "--model", calibrated, "--fast")
     assert first.out.splitlines() == [f"{photo}\t{text}" for photo, text in library.items()]
     assert "only once" in first.err
+    table = cli("caption", *library, "--model", calibrated, "--fast", "--out", tmp_path / "t.csv")
+    assert "only once" not in table.err
+    assert csv_rows(tmp_path / "t.csv")[1][1] == "A blue ball on coal."
     (tmp_path / "renamed.keras").write_bytes(calibrated.read_bytes())
     large = support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"], size=(1200, 1000))
     large.save(tmp_path / "large.jpg")
@@ -112,6 +120,8 @@ def test_attention_pictures_replace_only_their_own_kind(cli, model, library, tmp
         ("--fast --attention x", "cannot go with --attention"),
         ("--fast --num-captions 3 --beam-width 2", "cannot exceed"),
         ("--num-captions 2 --out t.csv", "one caption for each photo"),
+        ("--fast --ensemble {model}", "holds one model"),
+        ("--include red --exclude red", "cannot include 'red' and exclude 'red'"),
         ("--report {model} --overwrite", "is an input"),
     ],
 )

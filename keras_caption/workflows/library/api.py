@@ -56,13 +56,14 @@ def caption_library(
         overwrite: Replaces the captions in sidecars, and an `out` or `report` of another kind.
         encoding: That of an `out` that a spreadsheet has saved as something other than UTF-8.
         **settings: Search settings, as for `model.caption`. An `ensemble` may name files too.
+            `sentence` is on by default if there is an `out`, a `sidecar` or a `report`.
 
     Returns:
         `captions`, the new caption of each photo, and `problems`, why a photo got none.
     """
     files = Files(out, sidecar, report, overwrite, encoding)
     settings = {name: value for name, value in settings.items() if value is not None}
-    wording, provider = Wording(prefix, min_confidence), _provider(model, fast, settings)
+    wording, provider = Wording(prefix, min_confidence), _provider(model, fast, settings, files)
     photos, missing = find_photos([paths] if isinstance(paths, str | os.PathLike) else paths)
     if not photos:
         raise CaptionError(" ".join(missing.values()) or "No photos were given. Name a folder.")
@@ -76,7 +77,10 @@ def caption_library(
 
 
 def _provider(
-    model: Captioner | ServingClient | PathLike | None, fast: bool, settings: dict[str, Any]
+    model: Captioner | ServingClient | PathLike | None,
+    fast: bool,
+    settings: dict[str, Any],
+    files: Files,
 ) -> Provider:
     if isinstance(model, ServingClient):
         if fast or settings:
@@ -85,6 +89,7 @@ def _provider(
                 f"{'fast' if fast else next(iter(settings))}."
             )
         return ServerProvider(model)
+    settings = files.search_defaults | settings
     if not fast:
         return KerasProvider(model, settings)
     if model is None or isinstance(model, str | os.PathLike):

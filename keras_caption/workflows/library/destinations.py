@@ -36,6 +36,11 @@ class Files:
             raise CaptionError(f"sidecar must be one of {SIDECAR_KINDS}, but is {self.sidecar!r}.")
 
     @property
+    def search_defaults(self) -> dict[str, bool]:
+        """People read these files, so their captions are sentences."""
+        return {"sentence": True} if self.wanted else {}
+
+    @property
     def wanted(self) -> bool:
         return (self.out, self.sidecar, self.report) != (None, None, None)
 

@@ -22,6 +22,7 @@ from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.export import runtime
 from keras_caption.files import PathLike, cache_folder, locked
+from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
 from keras_caption.workflows.library.pipeline import Pace, usable_cores
 
@@ -34,7 +35,8 @@ class FastProvider:
     """One interpreter for each core, which is quicker than one that has a thread for each."""
 
     def __init__(self, model: PathLike | None, settings: Mapping[str, Any], num_captions: int = 1):
-        if settings.get("ensemble"):
+        settings = dict(settings)
+        if settings.pop("ensemble", None):
             raise CaptionError("The TFLite form holds one model. Leave out fast or ensemble.")
         width = SearchSettings(**{"beam_width": num_captions, **settings}).beam_width
         if width < num_captions:
@@ -43,11 +45,14 @@ class FastProvider:
             raise CaptionError("--fast needs the LiteRT runtime. Run: pip install ai-edge-litert")
         self._model_file = model_path(model)
         self.model_files = [self._model_file]
-        self._settings = settings
+        self._sentence = settings.get("sentence")
+        self._settings = {**settings, "sentence": True}  # That form gives the plain text too.
         self._num_captions = num_captions
         self._idle: queue.SimpleQueue[runtime.Captioner] = queue.SimpleQueue()
 
     def start(self, photo_count: int) -> Pace:
+        if self._sentence is None:
+            self._sentence = read_config(self._model_file)["search"].get("sentence", False)
         workers = min(usable_cores(), photo_count, _MOST_INTERPRETERS)
         self._threads = usable_cores() // workers
         self._bundle = cache_folder() / "fast" / self._cache_key() / "bundle"
@@ -75,7 +80,8 @@ class FastProvider:
 
     def _captions(self, device: runtime.Captioner, pixels: np.ndarray) -> list[Caption]:
         found = device.outputs(device.encode(pixels))
-        texts, scores = device.texts(found), found["scores"].tolist()
+        texts = device.texts(found) if self._sentence else map(device.text, found["tokens"])
+        scores = found["scores"].tolist()
         confidences = (
             found["confidence"].tolist() if "confidence" in found else [None] * len(scores)
         )
