@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.decoding import rules
 from keras_caption.decoding.constraints import Phrase
 from keras_caption.decoding.rules import FORBIDDEN, IMPOSSIBLE
 from keras_caption.decoding.steering import FIRST_NODE, LAST_NODE, Edge
@@ -89,7 +90,5 @@ def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:
 
 def _any_into(flags: tf.Tensor, slots: list[int], count: int) -> tf.Tensor:
     """Ones and zeros `[images, lanes, len(slots)]` to `[images, lanes, count]`."""
-    images, lanes, _ = shape_of(flags)
-    by_slot = tf.transpose(flags, [2, 0, 1])
-    sums = tf.scatter_nd(np.int32(slots)[:, None], by_slot, [count, images, lanes])
-    return tf.minimum(tf.transpose(sums, [1, 2, 0]), 1.0)
+    places = tf.zeros_like(flags, tf.int32) + slots
+    return tf.minimum(rules.counts(places, flags, count), 1.0)

@@ -27,7 +27,6 @@ def diverse_steps(
     `tokens` `[images, lanes, time]` is what the lanes hold so far.
     """
     images, states, _ = shape_of(ranks)
-    ids = tf.range(size)
     shared = _shared(tokens)
 
     def price(pick: tf.Tensor) -> tf.Tensor:
@@ -35,7 +34,7 @@ def diverse_steps(
         earlier = tf.gather(tokens, lane, batch_dims=1)
         # The end counts as shared, or stopping early would be the cheapest way to differ.
         held = tf.concat([earlier, newest, tf.zeros_like(newest) + END], axis=-1)
-        by_token = tf.reduce_max(tf.cast(held[..., None] == ids, tf.float32), axis=2)
+        by_token = tf.minimum(rules.counts(held, tf.ones_like(held, tf.float32), size), 1.0)
         by_lane = tf.gather(shared, lane, batch_dims=1)
         both = by_lane[:, :, :, None] + by_token[:, :, None]
         return settings.diversity * tf.reshape(both, [images, states, -1])

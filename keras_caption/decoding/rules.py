@@ -54,20 +54,25 @@ def forbidden_at(time: tf.Tensor, size: int, max_length: int) -> tf.Tensor:
 
 def _repeats(tokens: tf.Tensor, time: tf.Tensor, size: int, order: int) -> tf.Tensor:
     """`[images, lanes, size]`: how often each token already followed the last `order - 1`."""
-    images, lanes, length = shape_of(tokens)
-    starts = length - order + 1
+    starts = tokens.shape[2] - order + 1
     followers = tokens[:, :, order - 1 :]
     matches = followers != PAD
     for offset in range(order - 1):
         recent = tf.gather(tokens, [tf.maximum(time - order + 1 + offset, 0)], axis=2)
         matches &= tokens[:, :, offset : offset + starts] == recent
+    return counts(followers, tf.cast(matches, tf.float32), size)
+
+
+def counts(tokens: tf.Tensor, weights: tf.Tensor, size: int) -> tf.Tensor:
+    """`[images, lanes, size]`: the summed weights of each id among `[images, lanes, any]`."""
+    images, lanes, _ = shape_of(tokens)
     lane_start = tf.reshape(tf.range(images * lanes) * size, [images, lanes, 1])
-    counts = tf.scatter_nd(
-        tf.reshape(lane_start + followers, [-1, 1]),
-        tf.reshape(tf.cast(matches, tf.float32), [-1]),
+    sums = tf.scatter_nd(
+        tf.reshape(lane_start + tokens, [-1, 1]),
+        tf.reshape(weights, [-1]),
         [images * lanes * size],
     )
-    return tf.reshape(counts, [images, lanes, size])
+    return tf.reshape(sums, [images, lanes, size])
 
 
 def write(tokens: tf.Tensor, time: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:

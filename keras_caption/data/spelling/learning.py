@@ -7,6 +7,7 @@ import itertools
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from keras_caption.data import tokenizer
 from keras_caption.data.spelling.sentences import (
@@ -28,6 +29,13 @@ _LONGEST_PHRASE = 3
 _WEIGHT_OF_A_GIVEN_NAME = 0.1
 _WEIGHT_INSIDE_A_NAME = 0.2
 _UNKNOWN_CASE = ""  # stands for a first word, which would have its capital in any case
+
+
+class _Bar(NamedTuple):
+    """What a way of writing a phrase needs to be kept."""
+
+    weight: float
+    share: float  # of all the ways in which the phrase was written
 
 
 def learn_spelling(
@@ -122,24 +130,25 @@ def _phrases(
     """Names, words that the tokenizer splits, and neighbours that change a word's form."""
     least = 0 if len(sentences) < _MANY_SENTENCES else 2
     unusual = {word for word, key in keys.items() if usual.get(key) != word or len(key) > 1}
-    support: dict[tuple[str, ...], float] = {(word,): least for word in keys if len(keys[word]) > 1}
+    for_a_name, for_neighbours = _Bar(least, 0.5), _Bar(least + 2, 0.8)
+    bars: dict[tuple[str, ...], _Bar] = {(w,): for_a_name for w, key in keys.items() if key[1:]}
     for words, _ in sentences:
         if unusual.isdisjoint(words):
             continue
         names = list(_names(words))
         for name in names:
             if not unusual.isdisjoint(phrase := tuple(words[name.start : name.stop])):
-                support[phrase] = least
+                bars[phrase] = for_a_name
         for place, pair in enumerate(itertools.pairwise(words)):
             is_apart = not any(place in name or place + 1 in name for name in names)
             if is_apart and all(map(_takes_a_space, pair)) and not unusual.isdisjoint(pair):
-                support[pair] = least + 2
-    by_key = {sum(map(keys.__getitem__, phrase), ()) for phrase in support}
+                bars[pair] = for_neighbours
+    by_key = {sum(map(keys.__getitem__, phrase), ()) for phrase in bars}
     found = {}
     for votes in _count_phrases(sentences, keys, set(filter(wanted, by_key))).values():
         phrase = _winner(votes)
-        is_usual = 2 * votes[phrase] > sum(votes.values())
-        if is_usual and votes[phrase] >= support.get(tuple(phrase.split()), math.inf):
+        bar = bars.get(tuple(phrase.split()))
+        if bar and votes[phrase] >= bar.weight and votes[phrase] > bar.share * sum(votes.values()):
             found[phrase.replace(" '", "'").replace(" ’", "’")] = votes[phrase]
     return sorted(sorted(found, key=lambda phrase: (-found[phrase], phrase))[:_MOST_PHRASES])
 
