@@ -58,7 +58,7 @@ def excluding(stepper: Stepper, edges: Sequence[Edge]) -> Stepper:
     # Only the nodes in use are numbered, so that a list of single words needs no memory.
     nodes = sorted({FIRST_NODE, LAST_NODE} | {node for e in edges for node in (e.source, e.target)})
     number = {node: index for index, node in enumerate(nodes)}
-    always = np.float32(np.equal(nodes, FIRST_NODE))
+    always = np.equal(nodes, FIRST_NODE).astype(np.float32)
 
     def rule(tokens: tf.Tensor, reached: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         matches = tf.cast(tf.equal(tokens[:, :, None], [edge.token for edge in edges]), tf.float32)

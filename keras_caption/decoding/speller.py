@@ -43,8 +43,8 @@ class Speller:
             openings += self._cut(self._capitalised(forms[ids]), ids)
         self._count = len(inside)
         self.pieces = inside + openings + list({**USUAL_STOPS, **spelling.stops}.values())
-        self._lacks_stop = np.int32([not piece.endswith(".") for piece in inside])
-        self._scripts = np.int32(list(map(script_of, vocabulary.pieces)))
+        self._lacks_stop = np.array([not piece.endswith(".") for piece in inside], np.int32)
+        self._scripts = np.array(list(map(script_of, vocabulary.pieces)), np.int32)
         self._whole = np.int32(~np.isin(np.arange(len(vocabulary)), vocabulary.continuations))
 
     def piece_ids(self, tokens: tf.Tensor) -> tf.Tensor:
@@ -77,8 +77,10 @@ class Speller:
         time, offsets = np.arange(rows.shape[1], dtype=np.int32), np.arange(size, dtype=np.int32)
         padded = tf.pad(rows, [[0, 0], [0, size]])
         windows = tf.gather(padded, time[:, None] + offsets, axis=1)[:, :, None]
-        differing = tf.reduce_max(tf.cast(windows != np.int32(list(forms)), tf.int32), axis=-1)
-        begins = tf.reduce_max((1 - differing) * np.int32(list(forms.values())), axis=-1)
+        differing = tf.reduce_max(
+            tf.cast(windows != np.array([*forms], np.int32), tf.int32), axis=-1
+        )
+        begins = tf.reduce_max((1 - differing) * np.array([*forms.values()], np.int32), axis=-1)
         begins *= tf.gather(self._whole, padded[:, size:])  # "Tom" does not begin "tom ##ato".
         earlier = tf.pad(begins, [[0, 0], [size, 0]])
         covering = tf.gather(earlier, time[:, None] + size - offsets, axis=1)

@@ -105,7 +105,7 @@ def _names(words: list[str]) -> Iterator[range]:
 def _count_words(sentences: Sequence[Sentence], keys: dict[str, Key]) -> tuple[Votes, Votes]:
     """Each form's weight outside names, and the number of different names that hold it."""
     weights: dict[str, float] = collections.defaultdict(float)
-    names = set()
+    names: set[tuple[str, str]] = set()
     for words, weight in sentences:
         places = list(_names(words)) if has_capital("".join(words)) else []
         names.update((words[name[0]], words[name[-1]]) for name in places)
@@ -146,10 +146,10 @@ def _phrases(
     by_key = {sum(map(keys.__getitem__, phrase), ()) for phrase in bars}
     found = {}
     for votes in _count_phrases(sentences, keys, set(filter(wanted, by_key))).values():
-        phrase = _winner(votes)
-        bar = bars.get(tuple(phrase.split()))
-        if bar and votes[phrase] >= bar.weight and votes[phrase] > bar.share * sum(votes.values()):
-            found[phrase.replace(" '", "'").replace(" ’", "’")] = votes[phrase]
+        form = _winner(votes)
+        bar = bars.get(tuple(form.split()))
+        if bar and votes[form] >= bar.weight and votes[form] > bar.share * sum(votes.values()):
+            found[form.replace(" '", "'").replace(" ’", "’")] = votes[form]
     return sorted(sorted(found, key=lambda phrase: (-found[phrase], phrase))[:_MOST_PHRASES])
 
 

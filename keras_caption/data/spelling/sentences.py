@@ -44,7 +44,8 @@ def read_sentences(captions: Iterable[str]) -> list[Sentence]:
 
 def careful(sentences: Sequence[Sentence]) -> list[Sentence]:
     """Without those in capitals or Title Case, unless nearly all are written that way."""
-    suspects, others = [], []
+    suspects: list[Sentence] = []
+    others: list[Sentence] = []
     for sentence in sentences:
         (suspects if _looks_like_a_title(sentence.words) else others).append(sentence)
     if len(suspects) > _SHARE_THAT_MAKES_A_STYLE * len(sentences):
@@ -90,7 +91,7 @@ def _abbreviations(rows: Sequence[list[str]]) -> set[str]:
 
 
 def _split(row: list[str], abbreviations: set[str]) -> Iterator[list[str]]:
-    words = []
+    words: list[str] = []
     for word in row:
         if word.endswith(_ENDS) and word not in abbreviations:
             yield [*words, word[:-1]]
