@@ -61,8 +61,9 @@ def test_encoders_may_differ_and_the_commands_agree_with_python(
     printed = json.loads(capsys.readouterr().out)
     assert (printed["caption"], printed["confidence"]) == (expected[0].text, None)
     assert printed["score"] == pytest.approx(expected[0].score, abs=1e-5)
-    scores = kc.evaluate(other, ball_data, ensemble=[nic], meteor=False)
-    assert scores["bleu_1"] > 0.6
+    swapped = ["--model", models[3], "--ensemble", models[1]]  # The untrained one leads.
+    assert main(["evaluate", str(ball_data.folder), *swapped, "--json", "--no-meteor"]) == 0
+    assert json.loads(capsys.readouterr().out)["bleu_4"] > 0.3
 
 
 def test_other_vocabularies_and_other_things_are_refused(nic):
