@@ -24,7 +24,7 @@ from keras_caption.data.prepared import PreparedData
 from keras_caption.data.tokenizer import count_words
 from keras_caption.files import write_text
 from keras_caption.metrics.scores import score_captions
-from keras_caption.metrics.words import mentions, word_scores
+from keras_caption.metrics.words import mentions, plain_words, word_scores
 from keras_caption.new_words.lesson import Lesson
 from keras_caption.workflows.evaluation import write_captions
 
@@ -56,6 +56,14 @@ VARIANTS: dict[str, tuple[str, Method | None, tuple[int, ...]]] = {
 
 def shows(entry: Entry, words: list[str]) -> bool:
     return mentions(" . ".join(entry.captions), words)
+
+
+def share_doubled(captions: list[str]) -> float:
+    """Of captions that name a concept more than once, in any form."""
+    counts = (
+        [sum(w in words for w in plain_words(c)) for words in CONCEPTS.values()] for c in captions
+    )
+    return fmean(max(each) > 1 for each in counts)
 
 
 def trained_model(data: PreparedData, path: Path, **options: Any) -> kc.Captioner:
@@ -158,6 +166,8 @@ class Experiment:
             pooled = score_captions(sum(ours, []), theirs * len(draws), meteor=meteor)
             # CIDEr's word weights depend on the set's size, so it is not pooled.
             cider = fmean(score_captions(c, theirs, meteor=False)["cider"] or 0 for c in ours)
+            if wanted:
+                row["doubled"] = share_doubled(sum(ours, []))
             row[part] = {"bleu_4": pooled["bleu_4"], "meteor": pooled["meteor"], "cider": cider}
         return row
 
@@ -170,6 +180,7 @@ def table_row(name: str, count: int | None, row: dict[str, Any]) -> str:
         cells.append(
             " / ".join("n/a" if v is None else f"{100 * v:.1f}" for v in row[part].values())
         )
+    cells.append(f"{row['doubled']:.0%}")
     return f"| {' | '.join(cells)} |"
 
 

@@ -1,4 +1,4 @@
-"""Teach a trained model new words from a few captioned photos."""
+"""Teach a trained model new words from a few captioned photos, or from their names alone."""
 
 from __future__ import annotations
 
@@ -13,9 +13,17 @@ from keras_caption.data.inputs import input_files
 from keras_caption.errors import CaptionError
 from keras_caption.outputs import Output, check_outputs
 
+logger = logging.getLogger(__name__)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data(parser)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        metavar="DATA",
+        help="captioned photos of the new things; without it, their names alone are used",
+    )
+    options.add_source(parser)
     options.add_model(parser)
     add = parser.add_argument
     add(
@@ -23,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         type=options.word_list,
         metavar="W1,W2",
-        help="the words to learn; leave it out to see the data's frequent unknown words",
+        help="the words or names to learn; leave it out to see the data's frequent unknown words",
     )
     add("--out", metavar="FILE", help="the new .keras file")
     add("--overwrite", action="store_true", help="allow --out to replace a file")
@@ -31,14 +39,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     options.model_path(arguments.model)
-    if arguments.words is not None:
-        _check_output(arguments)
-    data, model = options.load_data(arguments), options.load_model(arguments)
-    if arguments.words is not None:
+    if arguments.data is None and (arguments.words is None or _reads_data(arguments)):
+        raise CaptionError(
+            "Give DATA, a folder of captioned photos. To learn from names alone, give only "
+            "--words, --out and --model."
+        )
+    (_propose if arguments.words is None else _learn)(arguments)
+
+
+def _reads_data(arguments: argparse.Namespace) -> bool:
+    return bool(options.given(arguments, options.SOURCE_OPTIONS))
+
+
+def _learn(arguments: argparse.Namespace) -> None:
+    _check_output(arguments)
+    data = None if arguments.data is None else options.load_data(arguments)
+    if data is not None:
         _check_output(arguments, input_files(data.folder))
-        model.learn(data, arguments.words).save(arguments.out)
-        print(arguments.out)
-        return
+    model = options.load_model(arguments).learn(data, arguments.words)
+    model.save(arguments.out)
+    print(arguments.out, flush=True)
+    from keras_caption.workflows.learning import review
+
+    logger.info("%s", "\n".join(review(model, data, arguments.words)))
+
+
+def _propose(arguments: argparse.Namespace) -> None:
+    data, model = options.load_data(arguments), options.load_model(arguments)
     from keras_caption.new_words.lesson import propose_words
 
     proposed = propose_words(model.vocabulary, data)
@@ -53,7 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
     hint = f"To learn these words, add: --words {suggestion}"
     if arguments.out:  # A script that asked for a file must not go on as if it were there.
         raise CaptionError(f"{arguments.out} was not written, as no words were named. {hint}")
-    logging.getLogger(__name__).warning("%s --out new.keras", hint)
+    logger.warning("%s --out new.keras", hint)
 
 
 def _check_output(arguments: argparse.Namespace, data_files: Iterable[Path] = ()) -> None:

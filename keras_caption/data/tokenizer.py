@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 
 import regex
@@ -48,8 +49,21 @@ def split_words(
     return tensorflow_text.WhitespaceTokenizer().tokenize(texts)
 
 
-def words_of(text: str) -> list[str]:
-    return [word.decode() for word in split_words(tf.constant([text])).values.numpy()]
+def join_names(words: tf.RaggedTensor, names: Sequence[str]) -> tf.RaggedTensor:
+    """Makes one word, with spaces in it, of each run of words that spells one of `names`."""
+    if not names:
+        return words
+    # Each word has its own space on both sides, and no word holds a plus sign.
+    texts = " " + tf.strings.reduce_join(words, axis=1, separator="  ") + " "
+    for name in sorted(names, key=len, reverse=True):
+        pattern = f" (?:{CONTINUATION})?{'  '.join(map(re.escape, name.split()))} "
+        texts = tf.strings.regex_replace(texts, pattern, f" {'+'.join(name.split())} ")
+    return tf.strings.regex_replace(tf.strings.split(texts), r"\+", " ")
+
+
+def words_of(text: str, marked: bool = False) -> list[str]:
+    words = split_words(tf.constant([text]), marked=marked)
+    return [word.decode() for word in words.values.numpy()]
 
 
 def count_words(captions: Sequence[str], marked: bool = False) -> collections.Counter[str]:
@@ -66,6 +80,8 @@ def in_chunks(captions: Sequence[str]) -> Iterator[tf.Tensor]:
 
 def written_form(token: str) -> str:
     """The token as it appears in a caption, with the space before it if it takes one."""
+    if " " in token:
+        return "".join(map(written_form, token.split()))
     if token.startswith(CONTINUATION):
         return token.removeprefix(CONTINUATION)
     return token if token == POSSESSIVE or _STARTS_UNSPACED.match(token) else f" {token}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from keras_caption.data import tokenizer as text
 from keras_caption.data.spelling.learning import learn_spelling
+from keras_caption.data.spelling.names import written_name
 from keras_caption.data.spelling.stored import Spelling
 from keras_caption.errors import CaptionError
 from keras_caption.tokens import MAX_CAPTION_TOKENS, SPECIAL_TOKENS, UNKNOWN
@@ -88,11 +90,13 @@ class Vocabulary:
         )
 
     def add_spelling(
-        self, words: Iterable[str], captions: Sequence[str], names: Iterable[str] = ()
+        self, words: Sequence[str], captions: Sequence[str], names: Sequence[str] = ()
     ) -> None:
         """Learns how some words are written, from captions or else from `names` as typed."""
-        new = {part for word in words for part in self.split(word)}
+        new = {part for word in words if " " not in word for part in self.split(word)}
         learned = learn_spelling(captions, lambda parts: not new.isdisjoint(parts), names)
+        whole = (written_name(word, captions, names) for word in words if " " in word)
+        learned = dataclasses.replace(learned, forms=(*learned.forms, *filter(None, whole)))
         self.spelling = self.spelling.merged(learned, (), new)
 
     def spelling_with(self, newer: Vocabulary) -> Spelling:
@@ -115,7 +119,7 @@ class Vocabulary:
     def encode(self, captions: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
         """Strings `[captions]` to int32 ids `[captions, tokens]`, without start or end."""
         texts = tf.convert_to_tensor(captions, tf.string)
-        words = text.split_words(texts, self.splitting, marked=True)
+        words = text.join_names(text.split_words(texts, self.splitting, marked=True), self.names)
         if self.tokenizer == "word":
             ids = self._table.lookup(words.values)
             unmarked = tf.strings.regex_replace(words.values, text.CONTINUATION, "")
@@ -132,6 +136,10 @@ class Vocabulary:
         """Its lower-case words, known or not."""
         words = text.split_words(tf.constant([caption]), self.splitting)
         return [word.decode() for word in words.values.numpy()]
+
+    def has_part(self, word: str) -> bool:
+        """Whether the word is a token, or part of a name."""
+        return word in self or any(word in name.split() for name in self.names)
 
     def parts_of(self, word: str) -> list[tuple[int, int, int]]:
         """(begin, id, end) for each token that can write those letters of a lower-case word."""
@@ -163,6 +171,11 @@ class Vocabulary:
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The tokens of several words, which `learn` adds."""
+        return [token for token in self.words if " " in token]
 
     @functools.cached_property
     def continuations(self) -> list[int]:

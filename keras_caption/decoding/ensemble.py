@@ -13,6 +13,7 @@ from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.combinators import averaged
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import SearchSettings
+from keras_caption.decoding.steering import Steering
 from keras_caption.decoding.steps import Stepper, captioning_stepper
 from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features
@@ -46,6 +47,9 @@ class Ensemble(Generator):
         ]
         directions = sorted({stepper.backward for stepper in steppers})
         return [averaged([each for each in steppers if each.backward == d]) for d in directions]
+
+    def with_learned_words(self, tokens: tf.Tensor, features: Any, steering: Steering) -> tf.Tensor:
+        return self._members[0].with_learned_words(tokens, features[0], steering)
 
     def attention_graph(
         self, features: Any, tokens: tf.Tensor, settings: SearchSettings

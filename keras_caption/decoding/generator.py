@@ -16,6 +16,7 @@ from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding import forced, rules, search
 from keras_caption.decoding.confidence import Calibration, signals
 from keras_caption.decoding.constraints import Phrase
+from keras_caption.decoding.placing import Placer
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.settings import (
     MAX_BEAM_WIDTH,
@@ -164,9 +165,23 @@ class Generator:
     def search_graph(
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> Captions:
-        return search.search(
-            self.steppers(features, settings), settings, self.steering(settings, include)
+        steering = self.steering(settings, include)
+        found = search.search(self.steppers(features, settings), settings, steering)
+        placed = self.with_learned_words(found.tokens, features, steering)
+        if placed is found.tokens:
+            return found
+        # Two captions may have differed only in the word that was replaced.
+        return found._replace(
+            tokens=tf.where(search.is_new_caption(placed)[:, :, None], placed, found.tokens)
         )
+
+    def with_learned_words(
+        self, tokens: tf.Tensor, features: Features, steering: Steering
+    ) -> tf.Tensor:
+        detectors = self.decoders[0].detectors
+        if not detectors.lexicon.terms:
+            return tokens
+        return Placer(detectors, len(self.vocabulary), steering).place(tokens, features)
 
     def confidence_graph(
         self, features: Features, found: Captions, settings: SearchSettings
@@ -198,7 +213,9 @@ class Generator:
     ) -> Captions:
         sampling, count = options
         first = self.steppers(features, settings)[0]
-        return search.draw(first, settings, sampling, count, Noise(seed), self.steering(settings))
+        steering = self.steering(settings)
+        drawn = search.draw(first, settings, sampling, count, Noise(seed), steering)
+        return drawn._replace(tokens=self.with_learned_words(drawn.tokens, features, steering))
 
     def in_direction(self, direction: str) -> list[Decoder]:
         chosen = [

@@ -55,7 +55,7 @@ def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNS
 
 def rank(pool: Captions, settings: SearchSettings) -> Captions:
     """The `beam_width` best different captions of a pool."""
-    is_new = _is_new_caption(pool.tokens)
+    is_new = is_new_caption(pool.tokens)
     tokens = pool.tokens * tf.cast(is_new, tf.int32)[:, :, None]
     pool = Captions(tokens, tf.where(is_new, pool.scores, IMPOSSIBLE))
     if settings.diversity:
@@ -107,7 +107,7 @@ def _held(stepper: Stepper, steering: Steering) -> Stepper:
     return starting_with(excluding(stepper, steering.exclude), start, steering.continuations)
 
 
-def _is_new_caption(tokens: tf.Tensor) -> tf.Tensor:
+def is_new_caption(tokens: tf.Tensor) -> tf.Tensor:
     """`[images, lanes]`: the lane holds a caption, and no earlier lane holds the same."""
     differences = tf.reduce_sum(tf.cast(tokens[:, :, None] != tokens[:, None], tf.int32), axis=-1)
     lanes = tf.range(tokens.shape[1])

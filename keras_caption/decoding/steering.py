@@ -87,7 +87,8 @@ def _spellings(vocabulary: Vocabulary, text: str, nodes: itertools.count[int]) -
         raise CaptionError(f"exclude takes words, but {text!r} has none. Leave it out.")
     places = [FIRST_NODE, *itertools.islice(nodes, len("".join(words)) - 1), LAST_NODE]
     offsets = itertools.accumulate(map(len, words), initial=0)
-    return [
+    names = [name for name in vocabulary.names if f" {' '.join(words)} " in f" {name} "]
+    return [Edge(FIRST_NODE, vocabulary.ids[name], LAST_NODE) for name in names] + [
         Edge(places[offset + begin], token, places[offset + end])
         for word, offset in zip(words, offsets, strict=False)
         for begin, token, end in vocabulary.parts_of(word)

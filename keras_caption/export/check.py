@@ -68,7 +68,10 @@ def similar_search(
     """
     generator, inputs = model.generator, Features.unpack(tf.constant(features))
     judged = generator.score_graph(inputs, tf.constant(tokens[:, None]), settings)[:, 0]
-    best = generator.search_graph(inputs, settings).scores[:, 0]
+    own_tokens, best = (part[:, 0] for part in generator.search_graph(inputs, settings))
+    # A caption keeps its score when a learned word is put into it, so only Keras's own is known.
+    if generator.decoders[0].detectors.lexicon.terms:
+        judged = np.where((tokens == own_tokens.numpy()).all(axis=1), best, judged)
     error, loss = np.median(np.abs(scores - judged)), np.median(best - judged)
     if not (error <= _QUANTISED_SCORE_ERROR and loss <= _QUANTISED_SEARCH_LOSS):
         raise _mismatch(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_caption.layers.features import Features
+from keras_caption.layers.lexicon import Lexicon
 from keras_caption.layers.named import NamedWeights
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -20.0, 2.0
@@ -24,12 +25,15 @@ class Detectors(NamedWeights):
     """A linear score of the photo, added to a learned word's logit at every step of a search.
 
     It also keeps a sample of the training photos, as counter-examples for new detectors.
+    A detector sees its thing where its score is above 0.
     """
 
     def __init__(
         self, ids: Sequence[int], vocabulary: int, channels: int, photos: int, **kwargs: Any
     ):
         super().__init__(autocast=False, **kwargs)
+        self.lexicon = Lexicon()
+        self._ids = list(ids)
         self._placement = (np.array(ids)[:, None] == np.arange(vocabulary)).astype(np.float32)
         fixed = {"initializer": "zeros", "trainable": False, "autocast": False}
         self.photos = self.add_weight((photos, channels), dtype="float16", name="photos", **fixed)
@@ -49,6 +53,22 @@ class Detectors(NamedWeights):
         slots[: len(photos)] = photos[: len(slots)]
         self.photos.assign(slots)
 
+    def restore_lexicon(self, config: Mapping[str, Any] | None) -> None:
+        self.lexicon = Lexicon.from_config(config, self._placement.shape[1], tuple(self._ids))
+
+    def assign(self, ids: Iterable[int], kernel: np.ndarray, bias: np.ndarray | float) -> None:
+        slots = list(map(self._ids.index, ids))
+        for variable, value in ((self.kernel, kernel), (self.bias, bias)):
+            table = variable.numpy()
+            table[slots] = value
+            variable.assign(table)
+
+    def share(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """The second word of each pair gets the first one's detector."""
+        slots = [self._ids.index(first) for first, _ in pairs]
+        seconds = [second for _, second in pairs]
+        self.assign(seconds, self.kernel.numpy()[slots], self.bias.numpy()[slots])
+
     def switch_off(self, ids: np.ndarray) -> None:
         """For words that go on to be trained like any other: a detector would overrule that."""
         kept = 1 - self._placement[:, ids].sum(axis=1)
@@ -59,6 +79,16 @@ class Detectors(NamedWeights):
         """`[images, 1, vocabulary]`, exactly 0 for all other words; None without learned words."""
         if not len(self._placement):
             return None
-        scores = tf.matmul(directions(features), self.kernel, transpose_b=True) + self.bias
+        scores = self._scores(features)
         offsets = tf.clip_by_value(scores, LOWEST_OFFSET, HIGHEST_OFFSET)
+        if untrained := self.lexicon.untrained:
+            offsets = tf.where((scores > 0) & np.isin(self._ids, untrained), LOWEST_OFFSET, offsets)
         return tf.expand_dims(tf.matmul(offsets, self._placement), 1)
+
+    def term_scores(self, features: Features) -> tf.Tensor:
+        """`[images, terms]`, for the terms of the lexicon."""
+        slots = [self._ids.index(term.forms[0]) for term in self.lexicon.terms]
+        return tf.gather(self._scores(features), slots, axis=1)
+
+    def _scores(self, features: Features) -> tf.Tensor:
+        return tf.matmul(directions(features), self.kernel, transpose_b=True) + self.bias

@@ -44,6 +44,10 @@ class Standardize(NamedWeights):
         summary, grid = Features.unpack(packed)
         return Features(scaled(summary, 0), None if grid is None else scaled(grid, 1))
 
+    def as_weights(self, embeddings: np.ndarray) -> np.ndarray:
+        """What scores standardised summaries as a text's embedding scores the encoder's own."""
+        return embeddings[:, : self.feature_shape[1]] / self.scale.numpy()[0]
+
     def summaries_toward(self, directions: np.ndarray) -> np.ndarray:
         """The encoder's summaries that standardise to these unit vectors at the usual length."""
         length = np.sqrt(directions.shape[1] / (1 + _VARIANCE_FLOOR))

@@ -40,7 +40,8 @@ from keras_caption.models.configs import built_from, config_of, copy_of
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.summary import summary_lines
 from keras_caption.models.weight_names import weight_names
-from keras_caption.new_words.lesson import Lesson, read_lesson, teach
+from keras_caption.new_words.course import course_of
+from keras_caption.new_words.lesson import Lesson, read_lesson
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
 from keras_caption.training.meters import Meters
@@ -382,23 +383,22 @@ class Captioner(keras.Model):
 
     # Copies with more words
 
-    def learn(self, data: PreparedData, words: str | Sequence[str]) -> Self:
-        """A copy that also knows `words`, learned from every photo in `data`.
+    def learn(self, data: PreparedData | None = None, words: str | Sequence[str] = ()) -> Self:
+        """A copy that also knows `words`: from every photo in `data`, or else from the names alone.
 
         Every other word keeps its id and its logits.
         """
         mistakes.check_learner(self.decoders[0].words.tied, is_trained(self.decoders))
-        names = [words] if isinstance(words, str) else words
-        return self.taught(read_lesson(data, names, self.vocabulary, self.encoder))
+        return self.taught(read_lesson(data, words, self.vocabulary, self.encoder))
 
     def taught(self, lesson: Lesson) -> Self:
+        course, captions = course_of(self.generator, lesson), [*itertools.chain(*lesson.captions)]
         with float32_policy():
-            student = copy_of(self, lesson.tokens, detected=lesson.detect)
-        student.vocabulary.add_spelling(
-            lesson.tokens, [*itertools.chain(*lesson.captions)], lesson.names
-        )
-        teach(student.generator, lesson, len(self.vocabulary))
-        student.blueprint.record_training(itertools.chain(*lesson.captions), lesson.photos)
+            student = copy_of(self, course.tokens, detected=lesson.detect)
+        student.vocabulary.add_spelling(course.tokens, captions, lesson.names)
+        course.teach(student.generator)
+        if captions:
+            student.blueprint.record_training(captions, lesson.photos)
         learned = [*self.metadata.get("learned_words", []), *lesson.tokens]
         student.metadata["learned_words"] = list(dict.fromkeys(learned))
         student.metadata.pop("scores", None)

@@ -32,6 +32,7 @@ def config_of(model: keras.Model) -> dict[str, Any]:
         "search": dataclasses.asdict(model.generator.defaults),
         "memory_size": model.decoders[0].sizes.memory,
         "detected": list(model.decoders[0].sizes.detected),
+        "lexicon": model.decoders[0].detectors.lexicon.get_config(),
         **encoder,
         "metadata": copy.deepcopy(model.metadata),
         "calibration": calibration and calibration.get_config(),
@@ -51,6 +52,8 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
     )
     model.set_search_defaults(**config["search"])
     model.metadata.update(config["metadata"])
+    for decoder in model.decoders:
+        decoder.detectors.restore_lexicon(config.get("lexicon"))
     channels = encoder.feature_shape[1]
     model.generator.calibration = Calibration.from_config(config.get("calibration"), channels)
     model.blueprint.training_record = TrainingRecord.from_config(config.get("training_record"))

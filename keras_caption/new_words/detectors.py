@@ -1,56 +1,84 @@
 """Fitting the detectors that keep a learned word to photos of its thing.
 
 A decoder that never had to name a thing barely represents it, but the encoder does. So the
-embedding row decides where in a sentence the word fits, and a detector on which photos.
+embedding row decides where in a sentence the word fits, and a detector on which photos. Each is so
+steep that it is on or off, and a photo for which it is off keeps its caption.
 """
 
 from __future__ import annotations
 
+import logging
+
 import numpy as np
 
 from keras_caption.layers.detectors import Detectors
+from keras_caption.new_words.usage import groups
 
-# Chosen on Flickr8k's dev split.
-_RIDGE = 0.3
-_THRESHOLD = 0.9  # of the score that an unseen example is expected to get
-_SLOPE = 20.0  # logits between a score of 0 and the threshold
+# Chosen on the everyday data's training photos and val split.
+_RIDGE_PER_PHOTO, _LEAST_RIDGE = 0.0015, 0.3
+_THRESHOLD = 0.55  # of the score that an unseen example is expected to get
+_MARGIN, _HIGHEST_THRESHOLD = 0.2, 0.85  # It rises where many counter-examples come close.
+_SLOPE = 1000.0
 _UNSEEN_SHARE = 0.25  # of a lone example's own score, where none can be left out
 _MOST_PHOTOS_KEPT = 50
 
+# Chosen on the everyday data's unknown things. The unit is the remembered photos' deviation.
+_SHRINKAGE = 3.0
+_NAME_THRESHOLD = 3.1
+_RIVALS, _RIVALS_WEIGHT = 5, 0.5  # The threshold rises with the remembered photos most like a name.
+_NAME_SLOPE = 100.0
+_LEAST_DEVIATION = 0.3  # of what photos would have that varied equally in all directions
+_FEW_PHOTOS = 200
+
+logger = logging.getLogger(__name__)
+
 
 def fit_detectors(
-    detectors: Detectors, slots: list[int], photos: np.ndarray, mentions: np.ndarray
+    detectors: Detectors, ids: np.ndarray, photos: np.ndarray, mentions: np.ndarray
 ) -> None:
     """`photos` is `[photos, channels]`; `mentions` `[photos, words]`, whether a caption has it."""
-    kernel, bias = detectors.kernel.numpy(), detectors.bias.numpy()
     memory, shown = detectors.remembered(), mentions.any(axis=1)
     others = np.concatenate([memory, photos[~shown]])
     # A photo of the thing among the training photos is no counter-example.
     others = others[(others @ photos[shown].T).max(axis=1) < 0.99]
-    for group in _groups(mentions):
-        rows = np.array(slots)[group]
-        kernel[rows], bias[rows] = _ridge(photos[mentions[:, group].any(axis=1)], others)
-    detectors.kernel.assign(kernel)
-    detectors.bias.assign(bias)
+    for group in groups(mentions.T @ mentions):  # Words for the same photos share their examples.
+        detectors.assign(ids[group], *_ridge(photos[mentions[:, group].any(axis=1)], others))
     # These photos become counter-examples for the words learned after them.
     detectors.store(np.concatenate([photos[shown][:_MOST_PHOTOS_KEPT], memory]))
 
 
-def _groups(mentions: np.ndarray) -> np.ndarray:
-    """`[groups, words]`. Words that describe the same photos name one thing, and share examples."""
-    linked = mentions.T @ mentions
-    for _ in range(len(linked).bit_length()):
-        linked = linked @ linked
-    return np.unique(linked, axis=0)
+def fit_name_detectors(detectors: Detectors, ids: np.ndarray, likeness: np.ndarray) -> None:
+    """`likeness` `[words, channels]` scores how well a photo matches each name.
+
+    The ways in which ordinary photos differ are played down, and the thing must stand out of them.
+    """
+    memory = detectors.remembered()
+    if len(memory) < _FEW_PHOTOS:
+        logger.warning(
+            "The model remembers only %d photos to compare the names with, so it may use them "
+            "wrongly. Check its captions, or learn from photos.",
+            len(memory),
+        )
+    mean, channels = memory.mean(axis=0), memory.shape[1]
+    spread = channels * np.cov(memory, rowvar=False, bias=True) + _SHRINKAGE * np.eye(channels)
+    weights = np.linalg.solve(spread, likeness.T)
+    least = _LEAST_DEVIATION * np.linalg.norm(weights, axis=0) / np.sqrt(channels)
+    weights /= np.maximum((memory @ weights).std(axis=0), least)
+    rivals = np.sort((memory - mean) @ weights, axis=0)[-_RIVALS:].mean(axis=0)
+    threshold = mean @ weights + _NAME_THRESHOLD + _RIVALS_WEIGHT * rivals
+    detectors.assign(ids, _NAME_SLOPE * weights.T, -_NAME_SLOPE * threshold)
 
 
 def _ridge(examples: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, float]:
     """Regresses 1 on examples and 0 on the others, with a threshold from leave-one-out scores."""
     inputs = np.pad(np.concatenate([examples, others]), [(0, 0), (0, 1)], constant_values=1)
     own = inputs[: len(examples)]
-    solved = np.linalg.solve(inputs.T @ inputs + _RIDGE * np.eye(inputs.shape[1]), own.T)
+    ridge = max(_LEAST_RIDGE, _RIDGE_PER_PHOTO * len(inputs))
+    solved = np.linalg.solve(inputs.T @ inputs + ridge * np.eye(inputs.shape[1]), own.T)
     weights = solved.sum(axis=1)
     scores, leverage = own @ weights, np.sum(own * solved.T, axis=1)
     unseen = max(np.mean((scores - leverage) / (1 - leverage)), _UNSEEN_SHARE * scores.mean())
-    weights *= _SLOPE / (_THRESHOLD * unseen)
-    return weights[:-1], weights[-1] - _SLOPE
+    weights /= unseen
+    closest = np.quantile(inputs[len(examples) :] @ weights, 0.99) if len(others) else 0.0
+    threshold = np.clip(closest + _MARGIN, _THRESHOLD, _HIGHEST_THRESHOLD)
+    return _SLOPE * weights[:-1], _SLOPE * (weights[-1] - threshold)

@@ -8,16 +8,18 @@ Unlike in the paper, a row starts from the words that the model says in its plac
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.forced import outputs_of
+from keras_caption.decoding.generator import Generator
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
-from keras_caption.tokens import END
+from keras_caption.tokens import END, MAX_CAPTION_TOKENS
 
 Batches = Sequence[tuple[Features, np.ndarray]]  # with tokens [rows, lanes, time]
 
@@ -26,16 +28,26 @@ _STEPS = 50
 _RATE = 0.3  # Adam's, in units of the starting rows' typical entry
 _ANCHOR = 1.0  # how firmly a row is held to its start, against the whole lesson's loss
 
+_PHOTOS_AT_ONCE = 10
+_LANES = 8
+_BORROWED_BIAS = -3.0  # Fine-tuning must not start with a rare name as likely as its neighbours.
+
 
 def fit_rows(
     decoder: Decoder, batches: Batches, ids: np.ndarray, old_size: int, fix_baseline: bool = True
-) -> None:
-    """Sets the rows and biases of `ids`. Those below `old_size` are known words, learned anew."""
+) -> np.ndarray:
+    """Sets the rows and biases of `ids`. Those below `old_size` are known words, learned anew.
+
+    Returns `[ids, vocabulary]`: how the model spread its guesses where each word belongs.
+    """
     words = decoder.words
     others = np.setdiff1d(np.arange(old_size), ids)
     centre = words.mean_output.numpy() * fix_baseline
     baseline = np.mean(words.logits(tf.constant(centre[None]))[0].numpy()[others])
-    shares = _stand_ins(decoder, batches, ids, others[others > END])
+    untrained = decoder.detectors.lexicon.untrained
+    shares = _stand_ins(
+        decoder, batches, ids, np.setdiff1d(others[others > END], np.int32(untrained))
+    )
     start = shares @ words.kernel.numpy()
     rows = keras.Variable(start)
     inputs = rows if words.tied else keras.Variable(shares @ words.embedding.numpy())
@@ -70,6 +82,50 @@ def fit_rows(
         traced(features.pack(), tf.constant(tokens))
     for variable, table in zip((words.embedding, words.kernel, words.bias), tables(), strict=True):
         variable.assign(table)
+    return shares
+
+
+def borrow_rows(decoder: Decoder, ids: np.ndarray, neighbours: Sequence[Sequence[int]]) -> None:
+    """Each word reads like the mean of its neighbours, so that `include` can ask for it."""
+    for variable, shift in ((decoder.words.embedding, 0), (decoder.words.bias, _BORROWED_BIAS)):
+        table = variable.numpy()
+        table[ids] = [table[list(own)].mean(axis=0) + shift for own in neighbours]
+        variable.assign(table)
+
+
+def derive_plurals(
+    decoder: Decoder, pairs: Sequence[tuple[int, int]], known: Mapping[int, int]
+) -> None:
+    """In each pair, the plural's row differs from the singular's as those of `known` do."""
+    for variable in (decoder.words.embedding, decoder.words.bias) if pairs else ():
+        table = variable.numpy()
+        shift = np.mean(table[list(known.values())] - table[list(known)], axis=0)
+        for singular, plural in pairs:
+            table[plural] = table[singular] + shift
+        variable.assign(table)
+
+
+def batches_of(
+    student: Generator, features: np.ndarray, scenes: Sequence[Sequence[str]]
+) -> Batches:
+    flat = student.vocabulary.encode([text for texts in scenes for text in texts]).to_list()
+    remaining = (ids and [*ids[:MAX_CAPTION_TOKENS], END] for ids in flat)
+    rows = []
+    for photo, texts in enumerate(scenes):
+        own = [next(remaining) for _ in texts]
+        rows += [(photo, own[start : start + _LANES]) for start in range(0, len(own), _LANES)]
+    random.Random(0).shuffle(rows)
+    lanes = max(len(own) for _, own in rows)
+    batches = []
+    for start in range(0, len(rows), _PHOTOS_AT_ONCE):
+        photos, captions = zip(*rows[start : start + _PHOTOS_AT_ONCE], strict=True)
+        length = max(1, *(len(ids) for own in captions for ids in own))
+        tokens = np.zeros((len(photos), lanes, length), np.int32)
+        for row, own in zip(tokens, captions, strict=True):
+            for lane, ids in zip(row, own, strict=False):
+                lane[: len(ids)] = ids
+        batches.append((student.standardize(features[list(photos)]), tokens))
+    return batches
 
 
 def _specs(batches: Batches) -> list[tf.TensorSpec]:
@@ -81,7 +137,6 @@ def _specs(batches: Batches) -> list[tf.TensorSpec]:
 
 
 def _stand_ins(decoder: Decoder, batches: Batches, ids: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """`[new words, vocabulary]`: how the model spreads its guesses where each new word belongs."""
     shares = np.zeros((len(ids), decoder.words.size), np.float32)
     for features, tokens in batches:
         outputs, targets = outputs_of(decoder, features, tf.constant(tokens))

@@ -8,6 +8,7 @@ from keras_caption.decoding.forced import outputs_of
 from keras_caption.export import runtime
 from keras_caption.export.saved_model import served
 from keras_caption.new_words.lesson import propose_words
+from keras_caption.workflows.learning import review
 from tests import support
 
 
@@ -102,3 +103,29 @@ def test_a_learned_word_and_its_detector_are_in_both_exports(trained, balls, pur
     on_device = list(map(runtime.Captioner(tmp_path / "device").caption, photos))
     assert on_device == [text.decode() for text in found["caption"]] == [c.text for c in expected]
     assert "purple" in on_device[0]
+
+
+def test_a_name_of_several_words_is_one_name_and_other_captions_stay(trained, balls, tmp_path):
+    texts = ("Mr. Whiskers on {ground}",)
+    photos = list(support.write_balls(tmp_path, {"cat": (230, 20, 230)}, 3, texts))
+    model, data = trained("mrnn"), kc.prepare(tmp_path)
+    student = model.learn(data, "Mr. Whiskers")
+    assert student.vocabulary.tokens == (*model.vocabulary.tokens, "mr whiskers")
+    assert student.caption(photos[0], sentence=True) == "Mr. Whiskers on snow."
+    assert "whiskers" not in student.caption(photos[0], exclude=["whiskers"])
+    assert student.caption(list(balls)) == list(balls.values())
+    assert propose_words(student.vocabulary, data) == []
+    summary, *examples = review(student, data, ["Mr. Whiskers"])
+    assert "6 of the 6 photos" in summary
+    assert len(examples) == 3
+    assert "cat-coal-0.png: mr whiskers on coal" in "".join(examples)
+    student.decoders[0].detectors.bias.assign([-1e6])
+    assert "It missed:" in review(student, data, ["Mr. Whiskers"])
+
+
+def test_a_plural_comes_along_and_no_form_is_said_twice(trained, tmp_path):
+    texts = ("a quokka quokka on {ground}", "a quokka and quokkas on {ground}")
+    photos = list(support.write_balls(tmp_path, {"cat": (230, 20, 230)}, 3, texts))
+    student = trained("mrnn").learn(kc.prepare(tmp_path), "quokka")
+    assert student.metadata["learned_words"] == ["quokka", "quokkas"]
+    assert {beam[0].text.count("quokka") for beam in student.search(photos)} == {1}
