@@ -79,7 +79,7 @@ def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
         del settings["the data"], settings["batch_size"]
     former = _V1_HARD_ATTENTION_DEFAULTS if state.get("earlier_defaults", True) else {}
     kept = {name: value for name, value in former.items() if settings.get(name) == value}
-    return {**state, "settings": settings, "former_defaults": kept}
+    return {**state, "settings": settings, "former_defaults": kept, "splitting": 1}
 
 
 def checkpoint_arrays(

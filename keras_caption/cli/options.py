@@ -128,7 +128,6 @@ def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(arguments: argparse.Namespace) -> Captioner:
     read_config(model_path(arguments.model))  # Refuses a bad file before TensorFlow is loaded.
-    require_tensorflow()
     from keras_caption.models.loading import load
 
     return load(arguments.model)

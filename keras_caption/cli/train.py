@@ -125,7 +125,6 @@ def run(arguments: argparse.Namespace) -> None:
     import keras
 
     from keras_caption.data.prepared import prepare
-    from keras_caption.training.devices import announce_devices
     from keras_caption.training.strategies import choose_strategy, workers_of
     from keras_caption.workflows.run_ending import comparison_with_start
     from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
@@ -149,7 +148,6 @@ def run(arguments: argparse.Namespace) -> None:
     data = prepare(arguments.data, split="train" if arguments.all_photos else None, **source)
     if arguments.mixed_float16:
         keras.config.set_dtype_policy("mixed_float16")
-    announce_devices()
     with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
         history = train(data, Path(arguments.out), plan, strategy, 1 if sys.stderr.isatty() else 2)
     if workers_of(strategy).index:

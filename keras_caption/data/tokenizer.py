@@ -66,10 +66,14 @@ def words_of(text: str, marked: bool = False) -> list[str]:
     return [word.decode() for word in words.values.numpy()]
 
 
-def count_words(captions: Sequence[str], marked: bool = False) -> collections.Counter[str]:
+def count_words(
+    captions: Sequence[str], marked: bool = False, splitting: int = SPLITTING
+) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
     for chunk in in_chunks(captions):
-        counts.update(word.decode() for word in split_words(chunk, marked=marked).values.numpy())
+        counts.update(
+            word.decode() for word in split_words(chunk, splitting, marked=marked).values.numpy()
+        )
     return counts
 
 

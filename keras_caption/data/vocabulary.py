@@ -61,6 +61,7 @@ class Vocabulary:
         min_count: int | None = None,
         max_words: int = DEFAULT_MAX_WORDS,
         tokenizer: str = "word",
+        splitting: int = text.SPLITTING,
     ) -> Vocabulary:
         """The most frequent words. `min_count` is 1, 2 or 5 by default, by the data's size."""
         if min_count is None:
@@ -69,13 +70,13 @@ class Vocabulary:
             raise CaptionError(
                 f"min_count and max_words must be at least 1, but are {min_count} and {max_words}."
             )
-        counts = text.count_words(captions, marked=tokenizer == "word")
+        counts = text.count_words(captions, marked=tokenizer == "word", splitting=splitting)
         if tokenizer == "wordpiece":
             words = _learn_pieces(counts, min_count, max_words)
         else:
             frequent = (word for word, count in counts.items() if count >= min_count)
             words = sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
-        vocabulary = cls(words, tokenizer)
+        vocabulary = cls(words, tokenizer, splitting=splitting)
         lengths, _ = vocabulary.measure(captions)
         usual_longest = np.ceil(np.percentile(lengths, 99.5))
         vocabulary.max_length = int(np.clip(usual_longest, 10, MAX_CAPTION_TOKENS))

@@ -98,8 +98,8 @@ class OwnBackbone:
     @staticmethod
     def image_size_of(network: keras.Model) -> int:
         """The size that the network's input states, or the usual one if it takes any."""
-        inputs = tf.nest.flatten(getattr(network, "input", None))
-        sides = set(inputs[0].shape[1:3]) - {None} if inputs[0] is not None else set()
+        inputs = getattr(network, "inputs", None) or []  # A subclassed model has none.
+        sides = {side for each in inputs for side in each.shape[1:3]} - {None}
         if len(inputs) > 1 or len(sides) > 1:
             raise CaptionError(
                 "A backbone takes one input of square pictures [images, size, size, 3], but this "

@@ -111,6 +111,14 @@ class Encoder:
                 f"The encoder {self.name} has no text tower, so it cannot work from text alone. "
                 f"Use the encoder {TEXT_ENCODER}, or start from the preset everyday."
             )
+        if (
+            self.private_network is not None
+            and self.fingerprint() != Encoder(self.name).fingerprint()
+        ):
+            raise CaptionError(
+                f"This model's {self.name} was fine-tuned, so the text tower no longer fits it. "
+                "Use text before you fine-tune the encoder."
+            )
         return pkgutil.resolve_name(self._backbone.text_builder)()
 
     def set_trainable(self, trainable: bool) -> None:
@@ -120,12 +128,11 @@ class Encoder:
         self.trainable = trainable
         if (network := self.private_network) is not None:
             network.trainable = trainable
-            for variable in network.trainable_weights:
-                # KerasHub does not save DINOv2's resized position table, but resizes it on loading.
-                if variable.name in RECOMPUTED_WEIGHTS and isinstance(
-                    self._backbone, NamedBackbone
-                ):
-                    variable.trainable = False
+            # KerasHub does not save DINOv2's resized position table, but resizes it on loading.
+            if any(variable.name == RECOMPUTED_WEIGHTS[0] for variable in network.weights):
+                for variable in network.weights:
+                    if variable.name in RECOMPUTED_WEIGHTS:
+                        variable.trainable = False
 
     def copy(self, grid_size: int | None = None) -> Encoder:
         """A frozen twin with the present weights, which can be trained apart from this one."""

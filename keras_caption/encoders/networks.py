@@ -49,13 +49,14 @@ def run(network: keras.Model, pixels: tf.Tensor) -> Any:
 
 
 def duplicate(network: keras.Model, image_size: int) -> keras.Model:
-    """A frozen copy, made from the config as loading a saved model will."""
+    """A frozen float32 copy, made from the config as loading a saved model will."""
     classes = {type(layer).__name__: type(layer) for layer in _with_sublayers(network)}
     try:
-        config = keras.saving.serialize_keras_object(network)
-        # The config comes from an object in this process, so its lambdas are the user's own.
-        copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
-        run(copy, tf.zeros([1, image_size, image_size, 3]))
+        config = _in_float32(keras.saving.serialize_keras_object(network))
+        with float32_policy():
+            # The config comes from an object in this process, so its lambdas are the user's own.
+            copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+            run(copy, tf.zeros([1, image_size, image_size, 3]))
         copy.set_weights(network.get_weights())
     except (TypeError, ValueError, NotImplementedError) as error:
         raise CaptionError(
@@ -63,8 +64,19 @@ def duplicate(network: keras.Model, image_size: int) -> keras.Model:
             "be saved. Give its custom layers a get_config method, and register custom functions "
             f"with keras.saving.register_keras_serializable. Keras says: {error}"
         ) from error
+    for layer in _with_sublayers(copy):
+        if isinstance(layer, keras.layers.Normalization) and layer.weights:
+            layer.finalize_state()  # It computes with constants that it takes from its weights.
     copy.trainable = False
     return copy
+
+
+def _in_float32(config: Any) -> Any:
+    if isinstance(config, dict):
+        return {name: _in_float32(value) for name, value in config.items()}
+    if isinstance(config, list):
+        return list(map(_in_float32, config))
+    return "float32" if config in ("mixed_float16", "mixed_bfloat16") else config
 
 
 def _with_sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:

@@ -1,5 +1,10 @@
 """The captioners. Importing this lets `keras.saving.load_model` open their files."""
 
+# ruff: noqa: E402
+from keras_caption.backend import require_tensorflow
+
+require_tensorflow()  # Before Keras, which fails on import if its backend is absent.
+
 from keras_caption.models.bidirectional import BidirectionalLSTM
 from keras_caption.models.captioner import Captioner
 from keras_caption.models.multimodal_rnn import MultimodalRNN

@@ -220,7 +220,9 @@ class Captioner(keras.Model):
         """Keras's `predict`: each best caption's token ids, for photos or for packed features."""
         mistakes.check_predict(x)
         are_features = tuple(getattr(x, "shape", ()))[1:] == self.encoder.feature_shape
-        if not are_features and (is_one_photo(x) or isinstance(x, list | np.ndarray | tf.Tensor)):
+        if not are_features and (
+            is_one_photo(x) or isinstance(x, list | tuple | np.ndarray | tf.Tensor)
+        ):
             photos = [x] if is_one_photo(x) else x
             x = np.stack([load_pixels(photo, self.encoder.image_size) for photo in photos])
         if not are_features:
@@ -425,6 +427,7 @@ class Captioner(keras.Model):
                 f"words of a {vocabulary.tokenizer!r} vocabulary."
             )
         twin = copy_of(self, vocabulary.words, seed=seed, dropout=dropout)
+        twin.vocabulary.splitting = vocabulary.splitting
         twin.vocabulary.spelling = self.vocabulary.spelling_with(vocabulary)
         # By this, a checkpoint tells runs from different starting models apart.
         twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"

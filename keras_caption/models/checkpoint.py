@@ -47,6 +47,11 @@ class Checkpoint(keras.callbacks.Callback):
         self._arrays: dict[str, np.ndarray] = {}
         self.history: list[dict[str, float]] = []
 
+    def vocabulary_options(self) -> dict[str, Any]:
+        """For `Vocabulary.from_captions`, so that a run goes on splitting words as it began to."""
+        state = migrations.checkpoint_state(self._read()[0]) if self._path.exists() else {}
+        return {"splitting": state["splitting"]} if "splitting" in state else {}
+
     @contextmanager
     def opened(
         self,
@@ -94,6 +99,7 @@ class Checkpoint(keras.callbacks.Callback):
             "format_version": FORMAT_VERSION,
             "settings": self._settings,
             "former_defaults": self._state.get("former_defaults", {}),
+            "splitting": self.model.vocabulary.splitting,
             "epochs_done": epoch + 1,
             "stopped": bool(self.model.stop_training),
             "history": self.history,

@@ -79,7 +79,6 @@ class FitRun(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         steps = self.params["steps"] or self._steps_seen
         self.model.clock.begin_epoch(epoch, self.params["epochs"], steps)
-        self.model.metadata.pop("scores", None)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps_seen, first = batch + 1, not self._unmeasured
@@ -98,6 +97,7 @@ class FitRun(keras.callbacks.Callback):
     def _begin(self) -> None:
         model = self.model
         model.clock.interrupted = True  # until the run has ended
+        model.metadata.pop("scores", None)
         model.generator.calibration = None  # It holds only for the weights that it was fitted on.
         if not model.is_adapted():
             self._measurer.adapt()

@@ -28,7 +28,10 @@ class Rehearsal:
         return cls(generator) if possible else None
 
     def __call__(self, new_images: int) -> Examples:
-        directions = self._directions[: max(_FEWEST, _PER_NEW_IMAGE * new_images)]
+        remembered = len(self._directions)
+        count = min(remembered, max(_FEWEST, _PER_NEW_IMAGE * new_images))
+        # From all over the memory, which holds the latest run's photos before earlier ones.
+        directions = self._directions[np.arange(count) * remembered // count]
         packed = self._generator.standardize.summaries_toward(directions)[:, np.newaxis]
         beams = self._generator.search(packed, self._generator.settings(_CAPTIONS))
         return Examples(packed, [tuple(text for text, _ in beam[:_CAPTIONS]) for beam in beams])

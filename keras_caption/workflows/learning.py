@@ -33,7 +33,9 @@ def _trial(model: Captioner, data: PreparedData, terms: Sequence[Term]) -> list[
         ids = set(model.vocabulary.encode(captions).values.numpy())
         return {term.forms[0] for term in terms if ids & {*term.forms}}
 
-    hits, misses, settings = [], [], model.generator.settings()
+    hits: list[str] = []
+    misses: list[str] = []
+    settings = model.generator.settings()
     for split in data.splits:
         captions = write_captions(model, data, split, settings)
         for entry, caption in zip(data.photos.entries(split), captions, strict=True):

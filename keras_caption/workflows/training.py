@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import importlib.util
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from keras_caption.models.checkpoint import Checkpoint
 from keras_caption.models.loading import load
 from keras_caption.pictures.curves import plot_curves
 from keras_caption.presets import model_path
+from keras_caption.training.devices import announce_devices
 from keras_caption.training.memory_needs import require_memory
 from keras_caption.training.strategies import workers_of
 from keras_caption.workflows.run_ending import calibrate_run, warn_of_old_language
@@ -90,11 +91,13 @@ def _fit(
     data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int
 ) -> list[dict[str, float]]:
     epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
+    checkpoint = Checkpoint(folder / CHECKPOINTS)
+    plan = replace(plan, vocabulary={**plan.vocabulary, **checkpoint.vocabulary_options()})
     with strategy.scope():
         model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
         require_memory(model.count_params())
         model.compile(**plan.compile)
-    checkpoint = Checkpoint(folder / CHECKPOINTS)
+    announce_devices()
     callbacks: list[keras.callbacks.Callback] = [checkpoint]
     training, validation = data.dataset("train", model, plan.batch_size), None
     if "val" in data.splits:

@@ -52,6 +52,16 @@ def test_maps_tokens_and_vectors_become_features(network, options, shape):
     np.testing.assert_array_equal(encoder.copy()(PIXELS), encoder(PIXELS))
 
 
+def test_a_copy_keeps_adapted_statistics_and_computes_in_float32():
+    normalization = layers.Normalization()
+    normalization.adapt(PIXELS.astype(np.float32))
+    mixed = layers.Conv2D(4, 8, strides=8, dtype="mixed_float16")
+    encoder = kc.Encoder(keras.Sequential([keras.Input((32, 32, 3)), normalization, mixed]))
+    copy = encoder.copy()
+    np.testing.assert_allclose(copy(PIXELS), encoder(PIXELS), atol=0.02)
+    assert copy.network().layers[-1].compute_dtype == "float32"
+
+
 def test_a_class_token_is_the_summary_and_scaling_comes_first():
     network = backbone(layers.Reshape((16, 16)), layers.Cropping1D((6, 0)))
     tokens = network((PIXELS[..., ::-1] - np.array([1.0, 2, 3])) / 2)
@@ -114,7 +124,7 @@ def test_mistakes_are_named(ball_data, tmp_path):
         ("keras.Sequential", lambda: kc.Encoder(layers.Dense(1))),
         ("square", lambda: kc.Encoder(keras.Sequential([keras.Input((8, 9, 3)), layers.ReLU()]))),
         ("one output", lambda: kc.Encoder(keras.Model(pixels, [pixels + 1, pixels + 2]))),
-        ("image_size", lambda: kc.Encoder(backbone(), image_size=64)),
+        ("image_size", lambda: kc.Encoder(backbone(layers.Reshape((16, 16))), image_size=64)),
         ("std above 0", lambda: kc.Encoder(backbone(), std=0)),
         ("transformer, nic", lambda: kc.ShowAttendAndTell(ball_data.vocabulary, vector)),
     ):

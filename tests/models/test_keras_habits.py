@@ -75,7 +75,7 @@ def test_a_file_saved_in_the_first_epoch_can_learn(ball_data, tmp_path):
     model, steps = support.tiny_model("nic", ball_data.vocabulary), itertools.count()
     model.compile()
     save = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: next(steps) or model.save(tmp_path / "model.keras")
+        on_train_batch_end=lambda batch, logs: next(steps) or model.save(tmp_path / "model.keras")
     )
     model.fit(ball_data.dataset("train", model), callbacks=[save], verbose=0)
     assert kc.load(tmp_path).learn(ball_data, "red").metadata["learned_words"] == ["red"]

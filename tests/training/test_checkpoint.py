@@ -65,11 +65,19 @@ def data():
     return kc.prepare(support.FIXTURES / "prepared-v1")
 
 
-def test_a_checkpoint_of_format_1_resumes(data, stored):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_resumes(version, data, tmp_path):
+    stored = shutil.copytree(support.FIXTURES / f"checkpoint-v{version}", tmp_path / "run")
     options = {"model": small_model(data), "weight_decay": 0.1}  # a newer setting, at its default
     model, checkpoint = fit(data, stored, at_step(1, pytest.fail), **options)
     assert [row["epoch"] for row in checkpoint.history] == [1, 2, 3, 4]
     assert int(model.optimizer.iterations) == 4 * len(data.dataset("train", model, batch_size=3))
+
+
+def test_a_run_of_format_1_goes_on_splitting_words_as_it_began_to(stored):
+    options = kc.Checkpoint(stored).vocabulary_options()
+    assert kc.Vocabulary.from_captions(["traffic_light"], **options).words == ("light", "traffic")
+    assert kc.Checkpoint(stored / "new").vocabulary_options() == {}
 
 
 def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
+from keras_caption.layers.features import Features
 from keras_caption.noise import Noise
 from keras_caption.tokens import END
 from keras_caption.training.schedules import SCHEDULES
@@ -25,7 +26,7 @@ def test_a_schedule_falls_from_one_to_its_final_rate_within_its_span(schedule, q
 @pytest.mark.parametrize("architecture", ["nic", "soft", "hard", "blstm", "mrnn"])
 def test_a_rate_of_one_is_teacher_forcing_and_a_lower_one_is_not(architecture):
     decoder = support.tiny_model(architecture, VOCABULARY, dropout=0.3).decoders[-1]
-    features = tf.random.stateless_normal([1, 5, 16], [0, 0])
+    features = Features.unpack(tf.random.stateless_normal([1, 5, 16], [0, 0]))
 
     def losses(rate):
         noise, tokens = Noise(tf.constant([0, 0])), tf.constant([[[4, 5, 6, END], [7, END, 0, 0]]])
