@@ -51,7 +51,9 @@ class Placer:
         known, forms = (tf.gather(table, term)[:, :, None] for table in _swap_tables(self._terms))
         ranks = np.arange(known.shape[-1] + 2, 2, -1, dtype=np.int32)
         matches = _ones((tokens[..., None] == known) & (known != PAD))
-        subject = tf.gather(np.int32([each.subject for each in self._terms]), term)[:, :, None]
+        subject = tf.gather(np.array([each.subject for each in self._terms], np.int32), term)[
+            :, :, None
+        ]
         plural = tf.gather(self._plural, subject)
         subject = tf.where(kinds == Kind.PLURAL.value, plural * _ones(plural != subject), subject)
         rank = tf.reduce_max(matches * ranks, axis=-1)
@@ -66,8 +68,10 @@ class Placer:
 
     def _rank_as_subject(self, tokens: tf.Tensor, kinds: tf.Tensor, term: tf.Tensor) -> tf.Tensor:
         """2 for a noun, but 1 for a person if the word is only a name: people wear or hold it."""
-        only_named = np.int32([each.forms[0] in each.untrained for each in self._terms])
-        people = np.int32(np.isin(np.arange(len(self._kinds)), self._detectors.lexicon.people))
+        only_named = np.array([each.forms[0] in each.untrained for each in self._terms], np.int32)
+        people = np.array(
+            np.isin(np.arange(len(self._kinds)), self._detectors.lexicon.people), np.int32
+        )
         rank = 2 - tf.gather(people, tokens) * tf.gather(only_named, term)[:, :, None]
         # "A photo of" and "a group of" only lead up to the subject.
         return rank * _ones(_among(kinds, NOUNS) & (_next(kinds) != Kind.OF.value))
@@ -93,9 +97,11 @@ class Placer:
         placed = tf.gather(padded, time + _ones(time > begin) * (end - begin), batch_dims=2)
         placed = tf.where(time == begin, word, placed)
         placed = self._with_article(placed, (time == begin - 1) & (time >= self._first_free), word)
-        fixed = _ones(time < self._first_free) + tf.gather(np.int32(self._required), tokens)
+        fixed = _ones(time < self._first_free) + tf.gather(
+            np.array(self._required, np.int32), tokens
+        )
         lost = tf.reduce_max(fixed * _ones((time >= begin) & (time <= end)), -1, keepdims=True)
-        banned = tf.gather(np.int32(self._excluded), word)
+        banned = tf.gather(np.array(self._excluded, np.int32), word)
         return placed, (word != PAD) & (lost + banned == 0)
 
     def _with_article(self, tokens: tf.Tensor, before: tf.Tensor, word: tf.Tensor) -> tf.Tensor:
@@ -130,7 +136,7 @@ def _next(values: tf.Tensor) -> tf.Tensor:
 
 
 def _among(values: tf.Tensor, wanted: Sequence[int]) -> tf.Tensor:
-    return tf.reduce_max(_ones(values[..., None] == np.int32(wanted)), axis=-1) > 0
+    return tf.reduce_max(_ones(values[..., None] == np.array(wanted, np.int32)), axis=-1) > 0
 
 
 def _ones(flags: tf.Tensor) -> tf.Tensor:

@@ -59,7 +59,9 @@ def _naming_once(stepper: Stepper, detectors: Detectors, features: Features) -> 
     written = [index for index, term in enumerate(terms) if term.forms[0] not in term.untrained]
     if not written:
         return stepper
-    forms = np.float32([np.isin(np.arange(stepper.size), terms[index].forms) for index in written])
+    forms = np.array(
+        [np.isin(np.arange(stepper.size), terms[index].forms) for index in written], np.float32
+    )
     seen = tf.cast(tf.gather(detectors.term_scores(features), written, axis=1) > 0, tf.float32)
 
     def start(lanes: int, length: Any) -> Any:

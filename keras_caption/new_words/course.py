@@ -21,7 +21,7 @@ from keras_caption.new_words.grammar import grammar_of, plural_of
 from keras_caption.new_words.lesson import Lesson, token_of
 from keras_caption.new_words.usage import Usage, families, usage_of
 
-_AS_A_NOUN = Usage(count=1, after_article=1, before_noun=0, subject=1, first=0)
+_AS_A_NOUN = Usage(mentions=1, after_article=1, before_noun=0, subject=1, first=0)
 _MOSTLY = 0.5
 _LEAST_SHARE = 0.12  # of the model's guesses in a new word's place, for a word that it may replace
 _LEAST_NOUN_GUESSES = 0.2
@@ -38,7 +38,7 @@ class PaperCourse:
         self.tokens, self._lesson, self._old_size = lesson.tokens, lesson, len(teacher.vocabulary)
 
     def teach(self, student: Generator) -> None:
-        ids = np.int32([student.vocabulary.ids[token] for token in self.tokens])
+        ids = np.array([student.vocabulary.ids[token] for token in self.tokens], np.int32)
         batches = rows.batches_of(student, self._lesson.features, self._lesson.captions)
         for decoder in student.decoders:
             rows.fit_rows(decoder, batches, ids, self._old_size, self._lesson.fix_baseline)
@@ -93,7 +93,7 @@ class Course:
     ) -> tuple[dict[str, dict[int, float]], list[list[str]]]:
         """Gives the weights of the words that each may replace, and the words for each thing."""
         lesson, words = self._lesson, self._lesson.tokens
-        ids = np.int32([student.vocabulary.ids[word] for word in words])
+        ids = np.array([student.vocabulary.ids[word] for word in words], np.int32)
         in_captions = np.array([np.isin(ids, caption) for caption in self._captions])
         owners = np.repeat(np.arange(len(lesson.captions)), list(map(len, lesson.captions)))
         in_photos = np.zeros((len(lesson.captions), len(ids)), bool)
@@ -119,7 +119,7 @@ class Course:
     ) -> tuple[dict[str, dict[int, float]], list[list[str]]]:
         text, words = self._lesson.text, self._lesson.tokens
         assert text is not None
-        ids = np.int32([student.vocabulary.ids[word] for word in words])
+        ids = np.array([student.vocabulary.ids[word] for word in words], np.int32)
         typed = {token_of(name): name for name in self._lesson.names}
         embeddings = names.embed_names(text, [typed.get(word, word) for word in words])
         nearest = names.nearest_words(self._teacher, self._grammar, text, embeddings)
@@ -140,7 +140,7 @@ class Course:
         elif self._grammar.is_english:  # A verb seldom fits into another's sentence.
             guesses = guesses * (kinds == Kind.MODIFIER) * (usage.after_article >= _MOSTLY)
         frequent = np.flatnonzero((guesses >= _LEAST_SHARE) & (kinds != Kind.CONTINUATION))
-        return {int(known): usage.count * float(guesses[known]) for known in frequent}
+        return {int(known): usage.mentions * float(guesses[known]) for known in frequent}
 
     def _term(
         self, words: list[str], stand_ins: Mapping[str, dict[int, float]], ids: Mapping[str, int]
@@ -168,7 +168,7 @@ class Course:
     def _subject(self, words: Sequence[str]) -> str:
         """The singular noun that is most often a caption's subject, if one mostly is."""
         counts = {
-            word: self._usage[word].count * self._usage[word].subject
+            word: self._usage[word].mentions * self._usage[word].subject
             for word in words
             if self._is_a_noun(word) and self._usage[word].subject >= _MOSTLY
             if word not in self._plurals.values()

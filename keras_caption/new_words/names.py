@@ -65,7 +65,7 @@ def _guesses(
     # What is expected of a photo lies nearer to the average than any real one, so it is stretched.
     stretched = np.zeros_like(packed)
     stretched[:, 0] = directions(teacher.standardize(packed)) * np.sqrt(channels)
-    article = np.tile(np.int32(np.flatnonzero(kinds == Kind.A)), (len(packed), 1, 1))
+    article = np.tile(np.array(np.flatnonzero(kinds == Kind.A), np.int32), (len(packed), 1, 1))
     usual = next_words(decoder, average_photo(decoder), article[:1])[0, 0, nouns]
     own = next_words(decoder, Features.unpack(stretched), article)[:, 0, nouns]
     common = nouns[np.argsort(-usual)[:_COMMON_WORDS]]

@@ -46,7 +46,7 @@ def fit_rows(
     baseline = np.mean(words.logits(tf.constant(centre[None]))[0].numpy()[others])
     untrained = decoder.detectors.lexicon.untrained
     shares = _stand_ins(
-        decoder, batches, ids, np.setdiff1d(others[others > END], np.int32(untrained))
+        decoder, batches, ids, np.setdiff1d(others[others > END], np.array(untrained, np.int32))
     )
     start = shares @ words.kernel.numpy()
     rows = keras.Variable(start)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _STEM = 4  # letters, as "surfer" and "surfboard" share
 class Usage(NamedTuple):
     """Of a word's mentions: how many there are, and the shares that are of each sort."""
 
-    count: int
+    mentions: int
     after_article: float
     before_noun: float
     subject: float  # No other noun comes before it.
@@ -26,7 +26,7 @@ class Usage(NamedTuple):
 
 
 def usage_of(word: int, captions: Sequence[Ids], kinds: np.ndarray) -> Usage:
-    mentions = []
+    mentions: list[tuple[Any, ...]] = []
     for ids in captions:
         if word in ids:
             place = ids.index(word)
