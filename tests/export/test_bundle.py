@@ -126,8 +126,9 @@ def test_the_check_does_without_litert(exported, trained, monkeypatch):
     )
 
 
-def test_a_bundle_of_version_1_still_runs(balls):
-    device = runtime.Captioner(support.FIXTURES / "bundle-v1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_bundle_of_each_version_still_runs(version, balls):
+    device = runtime.Captioner(support.FIXTURES / f"bundle-v{version}")
     assert list(map(device.caption, balls)) == list(balls.values())
 
 

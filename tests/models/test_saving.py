@@ -27,6 +27,16 @@ def test_files_of_format_1_give_the_captions_they_gave(architecture):
     assert [caption.score for caption in found] == pytest.approx([s for _, s in expected], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["summary", "own-encoder"])
+def test_files_of_format_2_give_the_captions_they_gave(name):
+    folder = support.FIXTURES / "models-v2"
+    text, *numbers = json.loads((folder / "captions.json").read_text())[name]
+    photo = support.draw_ball(support.COLOURS["red"], support.GROUNDS["snow"])
+    found = kc.load(folder / f"{name}.keras").search(photo, sentence=True)[0][0]
+    assert found.text == text
+    assert [found.score, found.confidence] == pytest.approx(numbers, abs=1e-3)
+
+
 def test_the_optimiser_is_restored_or_left_out(trained, tmp_path):
     model = trained("nic")
     model.save(tmp_path / "full.keras")

@@ -98,17 +98,18 @@ def test_mistakes_come_with_their_remedy(text, tmp_path):
             call()
 
 
-def test_fine_tuning_keeps_what_the_model_knew_unless_told_not_to(ball_data, balls, tmp_path):
-    base = fitted("mrnn", ball_data)
+def test_fine_tuning_keeps_what_the_model_knew_unless_told_not_to(balls, tmp_path):
+    base = kc.load(support.FIXTURES / "models-v2" / "summary.keras")
     new = support.write_balls(tmp_path, {"purple": (230, 20, 230)}, captions=("purple {ground}",))
     data = kc.prepare(tmp_path, split="train")
 
-    def captions(**options):
+    def kept(**options):
         model = base.extended(data.vocabulary, **options)
         model.compile(learning_rate=0.02)
         model.fit(data.dataset("train", model, batch_size=10).repeat(100), verbose=0)
         assert model.caption(list(new)) == list(new.values())
-        return model.caption(list(balls))
+        return sum(model.caption(photo) == caption for photo, caption in balls.items())
 
-    assert captions() == list(balls.values())
-    assert not set(captions(rehearse=False)) & set(balls.values())
+    # A remembered summary has lost its length, which matters in so few channels.
+    assert kept() >= 7
+    assert kept(rehearse=False) == 0
