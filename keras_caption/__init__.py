@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from keras_caption.workflows.evaluation import evaluate
     from keras_caption.workflows.library.api import caption_library
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = {
     "BidirectionalLSTM": "models",

@@ -13,12 +13,11 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption import migrations
+from keras_caption import migrations, presets
 from keras_caption.cli.main import build_parser, main
 from keras_caption.encoders.registry import ENCODERS
 from keras_caption.encoders.siglip_text import BRIDGE_FILE
 from keras_caption.encoders.text import Bridge, TextEncoder
-from keras_caption.model_file import read_config
 from keras_caption.presets import PRESETS, model_path
 from tests import support
 
@@ -46,11 +45,22 @@ def stand_in_text_encoder():
 @pytest.fixture(autouse=True)
 def stand_in_encoders(monkeypatch):
     """The presets' encoders become one cheap layer, which passes for the real one."""
-    for name in {read_config(model_path(each))["arguments"]["encoder"] for each in PRESETS}:
+    for name in ("dinov2-small", "siglip-base"):
         text = ENCODERS[name].text_builder and f"{__name__}:stand_in_text_encoder"
         builders = {"builder": f"{__name__}:stand_in_network", "text_builder": text}
         monkeypatch.setitem(ENCODERS, name, dataclasses.replace(ENCODERS[name], **builders))
     monkeypatch.setattr(migrations, "fingerprint_matches", lambda *arguments: True)
+
+
+@pytest.fixture(autouse=True)
+def small_default_preset(tmp_path_factory, monkeypatch):
+    """A tiny model of the same kind stands in, as fine-tuning the real one takes minutes."""
+    folder = tmp_path_factory.mktemp("presets")
+    files = {name: model_path(name) for name in PRESETS}
+    files["everyday"] = support.FIXTURES / "models-v2" / "summary.keras"
+    for name, file in files.items():
+        (folder / f"{name}.keras").symlink_to(file)
+    monkeypatch.setattr(presets, "FOLDER", folder)
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +80,7 @@ def users_files(tmp_path, monkeypatch):
         with (tmp_path / sheet).open("w", newline="") as file:
             rows = [(photo.name, text) for photo, text in photos.items()]
             csv.writer(file).writerows([("image", "caption"), *rows])
+    (tmp_path / "captions.txt").write_text("\n".join(text for _, text in rows))
     annotations = [{"id": i, "image_id": n, "caption": text} for i, (n, text) in enumerate(rows)]
     references = {"images": [{"id": name} for name, _ in rows], "annotations": annotations}
     (tmp_path / "references.json").write_text(json.dumps(references))
@@ -80,7 +91,7 @@ def test_examples_run(page, monkeypatch):
     """Those that need a server are only parsed; tests/export runs the client."""
     monkeypatch.setattr("keras_caption.metrics.scores.meteor_score", lambda *arguments: None)
     text = page.read_text()
-    names = {"kc": kc}
+    names = {"kc": kc, "__name__": __name__}
     if "```python" in text:
         names.update(model=kc.load("flickr8k-small"), data=kc.prepare("my-photos"))
     for language, code in BLOCK.findall(text):

@@ -18,7 +18,7 @@ def test_every_public_name_exists():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_are_small_and_have_a_card(preset):
-    assert model_path(preset).stat().st_size < 25_000_000
+    assert model_path(preset).stat().st_size < (45_000_000 if preset == "everyday" else 25_000_000)
     assert preset in model_path(preset).with_name("MODEL_CARD.md").read_text()
 
 
@@ -33,9 +33,11 @@ def test_the_wheel_captions_a_photo_outside_the_checkout(tmp_path):
         wheel.extractall(site)
     assert (site / "keras_caption" / "pictures" / "report.html").exists()
     assert (site / "keras_caption" / "export" / "page" / "index.html").exists()
-    photo = support.ROOT / "samples" / "cameraman.jpg"
-    command = [sys.executable, "-m", "keras_caption", "caption", photo, "--model", "flickr8k-small"]
+    assert (site / "keras_caption" / "encoders" / "siglip_bridge.npz").exists()
+    photos = [support.ROOT / "samples" / f"{name}.jpg" for name in ("cat", "coffee")]
+    command = [sys.executable, "-m", "keras_caption", "caption", *photos]
     result = subprocess.run(command, cwd=site, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "man" in result.stdout.split("\t")[1].split()
+    for photo, line in zip(photos, result.stdout.splitlines(), strict=True):
+        assert photo.stem in line.split("\t")[1].split()
     assert "tensorflow" not in result.stderr.lower()

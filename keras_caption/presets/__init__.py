@@ -7,16 +7,17 @@ from pathlib import Path
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
 
+FOLDER = Path(__file__).parent
 LIGHT_PRESET = "flickr8k-small"
-DEFAULT_PRESET = "flickr8k-large"
-PRESETS = (DEFAULT_PRESET, LIGHT_PRESET)
+DEFAULT_PRESET = "everyday"
+PRESETS = (DEFAULT_PRESET, "flickr8k-large", LIGHT_PRESET)
 
 
 def model_path(model: PathLike | None) -> Path:
     """The file of a preset's name, a `.keras` path, or the folder of a training run."""
     model = DEFAULT_PRESET if model is None else model
     if model in PRESETS:
-        return Path(__file__).with_name(f"{model}.keras")
+        return FOLDER / f"{model}.keras"
     path = Path(model)
     if path.is_dir():
         path /= "model.keras"

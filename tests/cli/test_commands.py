@@ -17,6 +17,7 @@ def test_help_and_info_load_no_tensorflow():
 import sys
 from keras_caption.cli.main import main
 main(["info"])
+main(["info", "--model", "flickr8k-large"])
 assert not {"tensorflow", "keras", "numpy"} & sys.modules.keys()
 """
     result = support.run([sys.executable, "-c", code])
