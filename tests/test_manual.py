@@ -107,7 +107,7 @@ def test_examples_run(page, monkeypatch):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text().lower(), anchor
+        assert not anchor or f"#-{anchor}\n" in linked.read_text().lower().replace(" ", "-"), anchor
 
 
 def test_the_notebook_goes_from_photos_to_both_exports(tmp_path):
