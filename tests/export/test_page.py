@@ -50,6 +50,8 @@ def ready(browser, server):
     """One page for most tests, as starting the runtime is what takes time."""
     page, errors = browser.new_page(viewport={"width": 320, "height": 640}), []
     page.on("pageerror", errors.append)
+    # Playwright intercepts choosers only a moment after the first listener, and a key is quicker.
+    page.on("filechooser", lambda chooser: None)
     page.goto(server.url)
     page.get_by_text("The model is ready.").wait_for()
     yield page
