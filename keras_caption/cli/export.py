@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of tflite's and web's weights: float16 halves the file, dynamic (int8) quarters it",
     )
     add("--split", action="store_true", help="encode and search in a file each, for a delegate")
+    add("--merge-tokens", action="store_true", help="a quicker SigLIP, as in caption --fast")
     options.add_overwrite(parser)
     options.add_search(parser)
 
@@ -29,7 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
     """Prints where the export went."""
     from keras_caption.export.destinations import choose_destination
 
-    kind = export_kind(arguments.format, arguments.quantize, arguments.split)
+    kind = export_kind(
+        arguments.format, arguments.quantize, arguments.split, arguments.merge_tokens
+    )
     settings = options.search_settings(arguments)
     destination = choose_destination(arguments.out, kind, next_version=True)
     destination.check(arguments.overwrite, inputs=[model_path(arguments.model)])

@@ -95,6 +95,19 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-repeat-ngram", type=int, metavar="N", help="no N words occur twice; 0 allows any"
     )
+    group.add_argument(
+        "--no-repeat-words",
+        action="store_true",
+        default=None,
+        help='only English words such as "a" and "of" may occur twice',
+    )
+    group.add_argument(
+        "--repeat-words",
+        action="store_false",
+        dest="no_repeat_words",
+        default=None,
+        help="lifts that rule",
+    )
     group.add_argument("--direction", choices=DIRECTIONS, help="which of two decoders write")
     group.add_argument(
         "--likeliest-location",

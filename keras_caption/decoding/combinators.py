@@ -71,6 +71,21 @@ def excluding(stepper: Stepper, edges: Sequence[Edge]) -> Stepper:
     return _ruled(stepper, rule, always)
 
 
+def without_repeats(stepper: Stepper, contents: Sequence[int]) -> Stepper:
+    """After a token, may not write any that has the same number above 0 in `contents`."""
+    if not any(contents):
+        return stepper
+    numbers = np.array(contents, np.int32)
+    said_as = np.where(numbers > 0, numbers, -1)
+
+    def rule(tokens: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        same = tf.cast(tf.equal(tf.gather(said_as, tokens)[:, :, None], numbers), tf.float32)
+        banned = tf.maximum(banned, same)
+        return IMPOSSIBLE * banned, banned
+
+    return _ruled(stepper, rule, np.zeros(stepper.size, np.float32))
+
+
 def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:
     """The probabilities stay as they are, so a caption scores the same however it was found."""
 

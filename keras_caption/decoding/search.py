@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_caption.decoding import forced, rules
 from keras_caption.decoding.beam import beam_search
-from keras_caption.decoding.combinators import excluding, starting_with
+from keras_caption.decoding.combinators import excluding, starting_with, without_repeats
 from keras_caption.decoding.constraints import automaton, with_ending
 from keras_caption.decoding.diversity import diverse_captions
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
@@ -104,7 +104,8 @@ def draw(
 def _held(stepper: Stepper, steering: Steering) -> Stepper:
     """Keeps to the part of the steering that can be decided token by token."""
     start = () if stepper.backward else steering.start
-    return starting_with(excluding(stepper, steering.exclude), start, steering.continuations)
+    stepper = without_repeats(excluding(stepper, steering.exclude), steering.contents)
+    return starting_with(stepper, start, steering.continuations)
 
 
 def is_new_caption(tokens: tf.Tensor) -> tf.Tensor:

@@ -36,6 +36,7 @@ class SearchSettings:
     exclude: tuple[str, ...] = ()  # words and phrases
     start: str = ""  # every caption's first words
     sentence: bool = False  # written as the training captions were, with a capital and a full stop
+    no_repeat_words: bool = False  # only English function words, such as "a", may occur twice
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -55,6 +56,7 @@ class SearchSettings:
             )
         object.__setattr__(self, "diversity", float(self.diversity))
         object.__setattr__(self, "sentence", bool(self.sentence))
+        object.__setattr__(self, "no_repeat_words", bool(self.no_repeat_words))
         is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
         exclude = tuple(self.exclude) if is_several else (self.exclude,)
         for name, text in [("start", self.start), *(("exclude", each) for each in exclude)]:

@@ -10,7 +10,8 @@ from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.constraints import Phrase
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
-from keras_caption.tokens import UNKNOWN
+from keras_caption.metrics.english import content_of
+from keras_caption.tokens import END, UNKNOWN
 
 FIRST_NODE, LAST_NODE = 0, 1
 
@@ -36,6 +37,9 @@ class Steering(NamedTuple):
     exclude: Sequence[Edge] = ()
     start: Phrase = ()
     continuations: Sequence[int] = ()  # the word pieces that would lengthen the start's last word
+    contents: Sequence[
+        int
+    ] = ()  # by id; of the tokens that share a number above 0, one may be said
 
 
 UNSTEERED = Steering()
@@ -73,7 +77,19 @@ def steering_of(
     for verb, phrase in required:
         _check_fits(phrase, f"A caption cannot {verb} {vocabulary.decode(phrase)!r}", settings)
     missing = [phrase for phrase in include if phrase not in _runs(start, len(phrase))]
-    return Steering(missing, exclude, start, vocabulary.continuations if start else ())
+    asked_for = [*start, *itertools.chain(*include)]
+    contents = _contents(vocabulary, asked_for) if settings.no_repeat_words else ()
+    return Steering(missing, exclude, start, vocabulary.continuations if start else (), contents)
+
+
+def _contents(vocabulary: Vocabulary, asked_for: Sequence[int]) -> list[int]:
+    """A word that the user asks for twice is free, and so are parts of words."""
+    contents, numbers = list(map(content_of, vocabulary.tokens)), {"": 0}
+    asked = [contents[token] for token in asked_for]
+    numbers.update((content, 0) for content in asked if asked.count(content) > 1)
+    for token in [*range(END + 1), *vocabulary.continuations]:
+        contents[token] = ""
+    return [numbers.setdefault(content, len(numbers)) for content in contents]
 
 
 def _knows(vocabulary: Vocabulary, word: str) -> bool:

@@ -32,6 +32,7 @@ class NamedBackbone:
         self.preprocessing = Preprocessing(spec.image_size, spec.mean, spec.std, spec.bgr)
         self.layout = Layout(spec.native_grid, spec.native_grid, spec.channels, class_token=True)
         self.default_grid, self.text_builder = spec.default_grid, spec.text_builder
+        self.merging = spec.merging
         self.private: keras.Model | None = None
         self._shared: keras.Model | None = None
 
@@ -80,7 +81,7 @@ class NamedBackbone:
 class OwnBackbone:
     """Any Keras model. Each captioner holds its own copy, and stores it in its file."""
 
-    known_fingerprint = text_builder = None
+    known_fingerprint = text_builder = merging = None
 
     def __init__(
         self,

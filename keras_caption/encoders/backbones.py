@@ -1,7 +1,7 @@
 """Builders of the backbones.
 
-Each returns a model from scaled pixels to either a grid `[images, rows, columns, channels]` or
-tokens `[images, 1 + locations, channels]` whose first one sums up the image.
+Each returns a model from scaled pixels to a grid `[images, rows, columns, channels]`, to
+tokens `[images, 1 + locations, channels]` whose first one sums up the image, or to a summary alone.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import keras
 
 from keras_caption.encoders.download import checkpoint_folder, keras_download
 from keras_caption.encoders.registry import EncoderSpec
+
+_DINOV2_WIDTH = 384
 
 
 def _shape(spec: EncoderSpec) -> tuple[int, int, int]:
@@ -56,12 +58,20 @@ def dinov2_small(spec: EncoderSpec, pretrained: bool) -> keras.Model:
     return _hub_models().DINOV2Backbone(
         patch_size=14,
         num_layers=12,
-        hidden_dim=spec.channels,
+        hidden_dim=_DINOV2_WIDTH,
         num_heads=6,
-        intermediate_dim=4 * spec.channels,
+        intermediate_dim=4 * _DINOV2_WIDTH,
         image_shape=_shape(spec),
         position_embedding_shape=(518, 518),
     )
+
+
+def dinov2_small_summary(spec: EncoderSpec, pretrained: bool) -> keras.Model:
+    """The class token beside the mean patch, which adds the scene to the main thing."""
+    network = dinov2_small(spec, pretrained)
+    tokens = network.output
+    parts = [tokens[:, 0], keras.ops.mean(tokens[:, 1:], axis=1)]
+    return keras.Model(network.input, keras.ops.concatenate(parts, axis=1))
 
 
 def _application(

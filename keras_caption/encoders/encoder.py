@@ -150,6 +150,15 @@ class Encoder:
         (output,) = tf.nest.flatten(output)
         return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)
 
+    @property
+    def can_merge_tokens(self) -> bool:
+        return self._backbone.merging is not None and not self.grid_size
+
+    def with_merged_tokens(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Nearly the features of one image `[1, size, size, 3]`, for less work."""
+        summary = pkgutil.resolve_name(str(self._backbone.merging))
+        return summary(self.network(), self._backbone.preprocessing(pixels))[:, None]
+
     def encode(self, pixels: np.ndarray, xla: bool = False) -> np.ndarray:
         """Features of a batch. XLA repays its compile time after some hundred images."""
         # Only the named backbones are known to compile.

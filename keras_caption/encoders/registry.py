@@ -33,6 +33,7 @@ class EncoderSpec:
     bgr: bool = False
     revision: str | None = None  # pinned, as other weights would not fit the models trained before
     text_builder: str | None = None  # "module:function" that gives a TextEncoder
+    merging: str | None = None  # "module:function" for one image's summary, from merged tokens
 
 
 _BACKBONES = "keras_caption.encoders.backbones"
@@ -54,10 +55,16 @@ ENCODERS: dict[str, EncoderSpec] = {
         image_size=224, native_grid=16, default_grid=7, channels=384,
         mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "dinov2-small-summary": EncoderSpec(
+        f"{_BACKBONES}:dinov2_small_summary", "facebook/dinov2-small", download_mib=84,
+        image_size=168, native_grid=0, default_grid=0, channels=768,
+        mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "siglip-base": EncoderSpec(
         "keras_caption.encoders.siglip:siglip_base", "google/siglip-base-patch16-224",
         download_mib=775, image_size=224, native_grid=14, default_grid=7, channels=768,
         mean=_HALF, std=_HALF, text_builder="keras_caption.encoders.siglip_text:text_encoder",
+        merging="keras_caption.encoders.siglip_merging:summary",
         revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
     "vgg19": EncoderSpec(
         f"{_BACKBONES}:vgg19", "keras.applications.VGG19", download_mib=77,

@@ -30,6 +30,7 @@ def export_model(
     *,
     quantize: str = "none",
     split: bool = False,
+    merge_tokens: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> None:
@@ -42,10 +43,11 @@ def export_model(
         input_signature: An export's input is fixed, so any other is refused.
         quantize: For TFLite and the web: `"none"`, `"float16"` or `"dynamic"`.
         split: Gives `encode` and `search` a TFLite file each, for use with a delegate.
+        merge_tokens: For TFLite and the web: a quicker SigLIP, with slightly other captions.
         overwrite: Allows replacing files that are not from an earlier export, or were edited.
         **settings: Search settings, as for `model.caption`. They are fixed in the export.
     """
-    kind = export_kind(format, quantize, split)
+    kind = export_kind(format, quantize, split, merge_tokens)
     fixed_input = saved_model.INPUT if kind.format == "savedmodel" else tflite.pixels_spec(model)
     _check_signature(input_signature, fixed_input)
     destination = choose_destination(filepath, kind)
@@ -60,6 +62,7 @@ def write_export(
 ) -> Path:
     """Writes to a destination that has passed its check, and returns where the export went."""
     search = model.generator.settings(**settings)
+    model = model.merging_tokens() if kind.merge_tokens else model
     site = web.site_files() if kind.format == "web" else {}
     with destination.folder() as folder:
         if kind.format == "savedmodel":

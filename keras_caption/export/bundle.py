@@ -86,6 +86,7 @@ def _metadata(
         "architecture": model.architecture,
         "encoder": model.encoder.name,
         "quantize": quantize,
+        "merges_tokens": model.merges_tokens,
         "image_size": size,
         "max_pixels": MAX_PIXELS,
         "search": dataclasses.asdict(settings),

@@ -36,7 +36,7 @@ def same_captions(
     One may differ, as a near-tie early in the search can send it another way.
     """
     with tf.device("CPU"):  # A GPU multiplies with fewer digits.
-        beams = model.generator.search(model.encoder.encode(pixels), settings)
+        beams = model.generator.search(model.expected_features(pixels), settings)
     wrong = [
         f"{found.text!r} ({found.score:.3f}) for {beam[0].text!r} ({beam[0].score:.3f})"
         for found, beam in zip(exported, beams, strict=True)
@@ -48,7 +48,7 @@ def same_captions(
 
 def similar_features(model: Pipeline, pixels: np.ndarray, features: np.ndarray) -> None:
     """A quantised encoder's features must point the way that Keras's do."""
-    standardized = model.generator.standardize(model.encoder.encode(pixels))
+    standardized = model.generator.standardize(model.expected_features(pixels))
     expected = np.asarray(standardized.pack(), np.float64)
     lengths = np.linalg.norm(expected) * np.linalg.norm(features.astype(np.float64))
     if not np.vdot(expected, features) > _QUANTISED_SIMILARITY * lengths:

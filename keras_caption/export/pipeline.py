@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.rules import Captions
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.encoders.encoder import Encoder
+from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features
 
 
@@ -19,9 +21,25 @@ class Pipeline(NamedTuple):
     architecture: str
     encoder: Encoder
     generator: Generator
+    merges_tokens: bool = False  # and so takes one image at a time
 
     def features(self, pixels: tf.Tensor) -> Features:
-        return self.generator.standardize(self.encoder(pixels))
+        encode = self.encoder.with_merged_tokens if self.merges_tokens else self.encoder
+        return self.generator.standardize(encode(pixels))
+
+    def expected_features(self, pixels: np.ndarray) -> np.ndarray:
+        """Packed and not yet standardised: what an exact export would compute."""
+        if not self.merges_tokens:
+            return self.encoder.encode(pixels)
+        return np.concatenate([self.encoder.with_merged_tokens(each[None]) for each in pixels])
+
+    def merging_tokens(self) -> Pipeline:
+        if not self.encoder.can_merge_tokens:
+            raise CaptionError(
+                "Tokens can be merged only for a model that reads siglip-base's summary and no "
+                "grid, such as everyday. Leave that option out."
+            )
+        return self._replace(merges_tokens=True)
 
     def confidence_output(
         self, features: Features, found: Captions, settings: SearchSettings

@@ -14,6 +14,7 @@ _FAULTS = {
     "invented_share": "names things that no reference has",
     "invented_person_share": "invents people",
     "doubled_share": "doubles a word",
+    "restated_share": "names a thing twice",
     "repeated_share": "repeats a phrase",
     "unfinished_share": "stops mid-phrase",
     "copied_share": "copies a training caption",

@@ -8,19 +8,15 @@ from itertools import pairwise
 
 import regex
 
+from keras_caption.metrics.english import FUNCTION_WORDS, NEVER_LAST, content_of
 from keras_caption.metrics.tallies import Tally, ratio
 from keras_caption.metrics.tokenizer import Tokens, tokenize_aligned
 
-_NEVER_LAST = frozenset(
-    "a an the and or but of with at to from into onto for as while its their is are".split()  # noqa: SIM905
-)
-_FUNCTION_WORDS = _NEVER_LAST | frozenset(
-    "in on by up down out off over under near next behind through his her it that has 's".split()  # noqa: SIM905
-)
 # Scripts without spaces are scored by character, and a word of theirs may well double one.
 _ONE_CHARACTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}]\p{M}*")
 _COMMON_USES = 200
 _RARELY_LAST = 0.005
+_OFTEN_TWICE = 0.02  # of the references, as another language's function words are
 
 
 def fluency_shares(
@@ -39,13 +35,18 @@ def fluency_tallies(
     `repeated_share`: a pair of neighbouring words comes twice, unless both are English function
     words. `doubled_share`: a word follows itself. `unfinished_share`: empty, or ending on a word
     such as "a" or "with", or on one that the references often use but hardly ever end on.
-    `distinct_share`: different captions per caption.
+    `restated_share`: a content word comes twice, however far apart. `distinct_share`: different
+    captions per caption.
     """
-    dangling = _NEVER_LAST | _rarely_last([each for group in references for each in group])
+    sentences = [each for group in references for each in group]
+    dangling = NEVER_LAST | _rarely_last(sentences)
+    restated = Counter(word for sentence in sentences for word in _restated(sentence))
+    usual = {word for word, count in restated.items() if count >= _OFTEN_TWICE * len(sentences)}
     uses = Counter(map(tuple, captions))
     return {
         "repeated_share": ratio(list(map(_repeats, captions))),
         "doubled_share": ratio(list(map(_doubles, captions))),
+        "restated_share": ratio([bool(_restated(words) - usual) for words in captions]),
         "unfinished_share": ratio([not words or words[-1] in dangling for words in captions]),
         "distinct_share": ratio([1 / uses[tuple(words)] for words in captions]),
     }
@@ -55,8 +56,13 @@ def _doubles(caption: Tokens) -> bool:
     return any(a == b and not _ONE_CHARACTER.fullmatch(a) for a, b in pairwise(caption))
 
 
+def _restated(caption: Tokens) -> set[str]:
+    words = Counter(content_of(word) for word in caption if not _ONE_CHARACTER.fullmatch(word))
+    return {word for word, count in words.items() if word and count > 1}
+
+
 def _repeats(caption: Tokens) -> bool:
-    pairs = [pair for pair in pairwise(caption) if not _FUNCTION_WORDS.issuperset(pair)]
+    pairs = [pair for pair in pairwise(caption) if not FUNCTION_WORDS.issuperset(pair)]
     return len(set(pairs)) < len(pairs)
 
 

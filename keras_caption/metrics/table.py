@@ -14,6 +14,7 @@ _LABELS = {
     "invented_share": "Invent something, %",
     "invented_person_share": "Invent a person, %",
     "doubled_share": "Double a word, %",
+    "restated_share": "Name a thing twice, %",
     "repeated_share": "Repeat a phrase, %",
     "unfinished_share": "Stop mid-phrase, %",
     "copied_share": "Copied from training, %",

@@ -135,3 +135,25 @@ def test_every_architecture_is_steered(architecture, direction):
     if architecture == "mrnn":
         with pytest.raises(kc.CaptionError, match="No caption satisfies"):
             model.caption(PHOTO, max_length=2, **wishes)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_only_function_words_and_words_asked_for_twice_may_repeat(backward):
+    vocabulary, table = kc.Vocabulary(["a", "bus", "buses"]), random_table(0)
+    (found,) = steered([stepper(table, 1, backward)], vocabulary, no_repeat_words=True)
+    expected = {
+        words: score(table, 0, words[:: 1 - 2 * backward], 0.7)
+        for words in every_caption(3)
+        if vocabulary.decode(words).count("bus") <= 1
+    }
+    assert_ranked(found, expected)
+    wishes = {"no_repeat_words": True, "include": ["bus", "buses"]}
+    assert steered([stepper(table, 1, backward)], vocabulary, **wishes)[0]
+
+
+def test_fine_tuning_in_another_language_lets_words_repeat():
+    english = kc.Vocabulary("a the and of with in on is dog".split())  # noqa: SIM905
+    model = support.tiny_model("nic", english)
+    model.set_search_defaults(no_repeat_words=True)
+    assert model.extended(english).generator.defaults.no_repeat_words
+    assert not model.extended(kc.Vocabulary(["a", "on", "une"])).generator.defaults.no_repeat_words

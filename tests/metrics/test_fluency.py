@@ -27,3 +27,16 @@ def test_references_show_which_words_cannot_end_a_caption():
 def test_case_and_punctuation_do_not_make_a_caption_distinct():
     shares = fluency_shares(["A dog.", "a dog", "a cat", "a cow"], [["a pet"]] * 4)
     assert shares["distinct_share"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("caption", "reference", "restated"),
+    [
+        ("a box of donuts covered in a donut", "a box", 1),
+        ("a green and green trolley", "a trolley", 1),
+        ("a glass of wine on top of a table", "a glass", 0),
+        ("une femme avec une balle", "une fille et une balle", 0),
+    ],
+)
+def test_a_thing_named_twice(caption, reference, restated):
+    assert fluency_shares([caption], [[reference]])["restated_share"] == restated

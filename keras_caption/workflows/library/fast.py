@@ -109,4 +109,5 @@ class FastProvider:
         width = model.generator.settings(self._num_captions).beam_width
         shutil.rmtree(self._bundle, ignore_errors=True)
         settings = {"beam_width": width, **self._settings}
+        settings["merge_tokens"] = model.encoder.can_merge_tokens
         model.export(self._bundle, format="tflite", quantize="dynamic", **settings)
