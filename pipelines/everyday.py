@@ -9,9 +9,10 @@ command carries on after an interruption.
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from text_bridge import summaries
 
 import keras_caption as kc
@@ -20,7 +21,8 @@ from keras_caption.data.prepared import PreparedData
 from keras_caption.layers.detectors import directions
 from keras_caption.metrics.table import format_scores
 
-SEARCH = {"beam_width": 5, "length_penalty": 1.1, "no_repeat_ngram": 2}  # chosen on the val split
+# Chosen on the val split.
+SEARCH = {"beam_width": 5, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
 FINE_TUNING_DROPOUT = 0.3
 
 
@@ -50,29 +52,55 @@ def first_phase(data: PreparedData, val: PreparedData, run: Path) -> kc.Captione
 def second_phase(
     start: kc.Captioner, data: PreparedData, val: PreparedData, run: Path
 ) -> kc.Captioner:
+    model = start.extended(start.vocabulary, dropout=0.2, rehearse=False)
+    model.compile(learning_rate=0.001)
+    callbacks = [kc.CaptionScores(val, run / "model.keras"), kc.Checkpoint(run)]
+    model.fit(data.dataset("train", model, 64), epochs=2, callbacks=callbacks, verbose=2)
+    return model
+
+
+def self_critical_phase(
+    start: kc.Captioner, data: PreparedData, val: PreparedData, run: Path
+) -> kc.Captioner:
     """Each epoch is a new random part of the data."""
     model = start.extended(start.vocabulary)
+    model.set_search_defaults(**SEARCH)
     model.compile(self_critical=True, learning_rate=0.00015)
     callbacks = [kc.CaptionScores(val, run / "model.keras"), kc.Checkpoint(run)]
-    model.fit(data.dataset("train", model, 32).take(200), epochs=4, callbacks=callbacks, verbose=2)
+    model.fit(data.dataset("train", model, 32).take(300), epochs=4, callbacks=callbacks, verbose=2)
     return model
 
 
 def packaged(
-    trained: kc.Captioner, data: PreparedData, val: PreparedData, usual: np.ndarray
+    trained: kc.Captioner,
+    data: PreparedData,
+    val: PreparedData,
+    usual_photos: Sequence[Path],
+    search: Mapping[str, Any],
 ) -> kc.Captioner:
-    """`usual` holds summaries of all kinds of photos, where the captioned ones may lean."""
+    """It remembers `usual_photos`, which are of all kinds, where the captioned ones may lean."""
     model = trained.extended(trained.vocabulary, dropout=FINE_TUNING_DROPOUT)
-    model.decoders[0].detectors.store(directions(model.standardize(usual[:, None])).numpy())
-    model.set_search_defaults(**SEARCH)
+    (decoder,) = model.decoders
+    usual = summaries(usual_photos[: decoder.sizes.memory], model.encoder)
+    decoder.detectors.store(directions(model.standardize(usual[:, None])).numpy())
+    model.set_search_defaults(**search)
     del model.metadata["started_from"]
     model.metadata["trained_on"] = {
-        "name": "MS COCO and nocaps",
+        "name": "MS COCO and others: see the model card",
         "images": data.splits["train"],
         "captions": len(data.captions("train")),
     }
     model.calibrate(val)
     return model
+
+
+def finish(model: kc.Captioner, folder: Path, path: Path) -> None:
+    results = path.with_name(f"{path.stem}-test.json")
+    scores = kc.evaluate(model, scored(folder, "test"), results=results)
+    numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
+    model.metadata["scores"] = {"test": numbers}
+    model.save(path)
+    print(format_scores(scores))
 
 
 def main() -> None:
@@ -82,16 +110,12 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, out = arguments.everyday, arguments.out
     data, val = training_data(folder, "coco", "nocaps"), scored(folder, "val")
-    model = first_phase(data, val, out / "everyday")
+    model = first_phase(data, val, out / "everyday-1")
+    model = second_phase(model, data, val, out / "everyday-2")
     # The reward takes its style from the references, and nocaps's are longer.
-    model = second_phase(model, training_data(folder, "coco"), val, out / "everyday-sc")
-    remembered = find_images(folder / "uncaptioned")[: model.decoders[0].sizes.memory]
-    model = packaged(model, data, val, summaries(remembered))
-    scores = kc.evaluate(model, scored(folder, "test"), results=out / "everyday-test.json")
-    numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
-    model.metadata["scores"] = {"test": numbers}
-    model.save(out / "everyday.keras")
-    print(format_scores(scores))
+    model = self_critical_phase(model, training_data(folder, "coco"), val, out / "everyday-3")
+    model = packaged(model, data, val, find_images(folder / "uncaptioned"), SEARCH)
+    finish(model, folder, out / "everyday.keras")
 
 
 if __name__ == "__main__":

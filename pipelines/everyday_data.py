@@ -19,7 +19,7 @@ from typing import Any
 from keras_caption.files import write_text
 
 # In the order in which they are drawn from each source.
-TRAINING_COUNTS = {"captioned": 9_200, "uncaptioned": 5_000, "text": 32_979}
+TRAINING_COUNTS = {"captioned": 39_837, "uncaptioned": 5_000, "text": 32_979}
 SCORED_COUNTS = {"val": 400, "test": 600}
 CAPTIONS_PER_SCENE = 5
 

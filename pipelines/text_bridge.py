@@ -58,8 +58,7 @@ def write_bridge(bridge: Bridge, path: Path) -> None:
     np.savez_compressed(path, allow_pickle=False, **parts)
 
 
-def summaries(photos: Sequence[Path]) -> np.ndarray:
-    encoder = kc.Encoder("siglip-base", grid_size=0)
+def summaries(photos: Sequence[Path], encoder: kc.Encoder) -> np.ndarray:
     pixels = (load_pixels(photo, encoder.image_size)[None] for photo in photos)
     return np.concatenate([encoder.encode(each, xla=True)[:, 0] for each in pixels])
 
@@ -70,15 +69,16 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     folder, tower = arguments.everyday, TextTower()
+    encoder = kc.Encoder("siglip-base", grid_size=0)
     rows = (folder / "photo_captions.tsv").read_text(encoding="utf-8").splitlines()[1 : PAIRS + 1]
     names, captions = zip(*(row.split("\t") for row in rows), strict=True)
     scenes = read_scenes(folder / "text" / "coco.tsv", Options())[:SCENES]
     bridge = fit_bridge(
         tower(captions),
-        summaries([folder / "photos" / name for name in names]),
+        summaries([folder / "photos" / name for name in names], encoder),
         tower(list(itertools.chain(*scenes))[:SINGLE_CAPTIONS]),
         tower([" ".join(scene) for scene in scenes]),
-        summaries(find_images(folder / "uncaptioned")),
+        summaries(find_images(folder / "uncaptioned"), encoder),
     )
     write_bridge(bridge, arguments.out)
 

@@ -16,7 +16,7 @@ from keras_caption.decoding.generator import Generator
 from keras_caption.layers.detectors import directions
 from keras_caption.layers.lexicon import NOUNS, Kind, Term
 from keras_caption.new_words import names, rows
-from keras_caption.new_words.detectors import fit_detectors, fit_name_detectors
+from keras_caption.new_words.detectors import fit_detectors, fit_name_detectors, remembered_with
 from keras_caption.new_words.grammar import grammar_of, plural_of
 from keras_caption.new_words.lesson import Lesson, token_of
 from keras_caption.new_words.usage import Usage, families, usage_of
@@ -106,10 +106,10 @@ class Course:
             directions(student.standardize(lesson.features)),
             len(self._grammar.kinds),
         )
-        guesses = []
+        guesses, named = [], remembered_with(self._teacher, [*words, *self._plurals.values()])
         for decoder in student.decoders:
             guesses.append(rows.fit_rows(decoder, batches, ids, old_size, lesson.fix_baseline))
-            fit_detectors(decoder.detectors, ids, photos.numpy(), in_photos)
+            fit_detectors(decoder.detectors, ids, photos.numpy(), in_photos, named)
         shares = zip(words, guesses[0][:, :old_size], strict=True)
         stand_ins = {word: self._replaceable(word, own) for word, own in shares}
         return stand_ins, [[words[index] for index in thing] for thing in things]

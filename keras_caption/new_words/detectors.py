@@ -8,9 +8,11 @@ steep that it is on or off, and a photo for which it is off keeps its caption.
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
+from keras_caption.decoding.generator import Generator
 from keras_caption.layers.detectors import Detectors
 from keras_caption.new_words.usage import groups
 
@@ -33,12 +35,30 @@ _FEW_PHOTOS = 200
 logger = logging.getLogger(__name__)
 
 
+def remembered_with(model: Generator, words: Sequence[str]) -> list[int]:
+    """The remembered photos whose caption has one of the words, which are no counter-examples."""
+    decoder, known = model.decoders[0], {word for word in words if word in model.vocabulary}
+    memory = decoder.detectors.remembered()
+    if not known or decoder.sizes.locations or not len(memory):  # It remembers no grid.
+        return []
+    packed = model.standardize.summaries_toward(memory)[:, np.newaxis]
+    texts = model.best_texts([packed], model.settings(beam_width=1))
+    return [i for i, text in enumerate(texts) if any(f" {word} " in f" {text} " for word in known)]
+
+
 def fit_detectors(
-    detectors: Detectors, ids: np.ndarray, photos: np.ndarray, mentions: np.ndarray
+    detectors: Detectors,
+    ids: np.ndarray,
+    photos: np.ndarray,
+    mentions: np.ndarray,
+    named_already: Sequence[int] = (),
 ) -> None:
-    """`photos` is `[photos, channels]`; `mentions` `[photos, words]`, whether a caption has it."""
+    """`photos` is `[photos, channels]`; `mentions` `[photos, words]`, whether a caption has it.
+
+    `named_already` are the remembered photos of which the model said one of the words.
+    """
     memory, shown = detectors.remembered(), mentions.any(axis=1)
-    others = np.concatenate([memory, photos[~shown]])
+    others = np.concatenate([np.delete(memory, list(named_already), axis=0), photos[~shown]])
     # A photo of the thing among the training photos is no counter-example.
     others = others[(others @ photos[shown].T).max(axis=1) < 0.99]
     for group in groups(mentions.T @ mentions):  # Words for the same photos share their examples.
