@@ -1,6 +1,6 @@
 """Our soft-attention model against a tutorial-style one of the same sizes, interleaved.
 
-python benchmarks/speed.py [--sizes wide|default] [--json]
+python benchmarks/speed.py [--sizes wide|default] [--bfloat16] [--json]
 
 Features and words are random; caption lengths follow Flickr8k's. Needs no data and no download.
 """
@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 from timing import interleaved, seconds
@@ -121,14 +122,16 @@ def searchers(
     return contenders
 
 
-def measure(sizes: Sizes, steps: int, rounds: int, xla: bool) -> dict[str, Any]:
+def measure(sizes: Sizes, steps: int, rounds: int, xla: bool, policy: str) -> dict[str, Any]:
     vocabulary = kc.Vocabulary(f"w{index}" for index in range(WORDS))
     widths: dict[str, Any] = {
         "embedding_dim": sizes.width,
         "units": sizes.width,
         "attention_dim": sizes.attention,
     }
+    keras.config.set_dtype_policy(policy)
     model = kc.ShowAttendAndTell(vocabulary, sizes.encoder, **widths)
+    keras.config.set_dtype_policy("float32")
     model.compile()
     with random_stream(model, sizes.batch) as dataset:
         everything = list(dataset)
@@ -167,9 +170,12 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="batches, from short to long")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-xla", dest="xla", action="store_false", help="for baseline training")
+    parser.add_argument("--bfloat16", action="store_true", help="for our model alone")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    results = measure(SIZES[arguments.sizes], arguments.steps, arguments.rounds, arguments.xla)
+    policy = "mixed_bfloat16" if arguments.bfloat16 else "float32"
+    sizes = SIZES[arguments.sizes]
+    results = measure(sizes, arguments.steps, arguments.rounds, arguments.xla, policy)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
     lines = (f"{name}: {value}" for name, value in rounded.items())
     print(json.dumps(rounded) if arguments.json else "\n".join(lines))

@@ -3,13 +3,23 @@ import itertools
 import os
 import shutil
 
+import keras
 import pytest
+import tensorflow as tf
 
 import keras_caption as kc
 from tests import support
 
 # Threads cost tiny models more than they give.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_graphs():
+    """Nor does rewriting their graphs pay. The tests that start a process still run with it."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    tf.debugging.disable_traceback_filtering()
+    keras.config.disable_traceback_filtering()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -111,8 +111,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--final-truth-rate", **number, help="where scheduled sampling ends (default: 0.75)")
     add("--self-critical", **flag, help="train on CIDEr-D, as a second phase with --from")
     add("--encoder-learning-rate", **number, help="fine-tune the encoder too, such as at 1e-5")
-    add("--mixed-float16", **flag, help="faster on a recent GPU")
     add("--jit-compile", **flag, help="compile the step with XLA")
+    add = parser.add_argument_group("precision").add_mutually_exclusive_group().add_argument
+    add("--mixed-float16", **flag, help="faster on a recent GPU")
+    add("--bfloat16", **flag, help="train and encode in it, if the CPU or GPU has it")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -125,6 +127,7 @@ def run(arguments: argparse.Namespace) -> None:
     import keras
 
     from keras_caption.data.prepared import prepare
+    from keras_caption.training.devices import use_bfloat16_if_present
     from keras_caption.training.strategies import choose_strategy, workers_of
     from keras_caption.workflows.run_ending import comparison_with_start
     from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
@@ -148,6 +151,8 @@ def run(arguments: argparse.Namespace) -> None:
     data = prepare(arguments.data, split="train" if arguments.all_photos else None, **source)
     if arguments.mixed_float16:
         keras.config.set_dtype_policy("mixed_float16")
+    if arguments.bfloat16:
+        use_bfloat16_if_present()
     with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
         history = train(data, Path(arguments.out), plan, strategy, 1 if sys.stderr.isatty() else 2)
     if workers_of(strategy).index:

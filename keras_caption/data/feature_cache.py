@@ -36,7 +36,8 @@ class _Wanted(NamedTuple):
 
 
 def feature_folder(encoder: FeatureFunction) -> Path:
-    return _folder(f"{encoder.name}-{encoder.grid_size}-{encoder.fingerprint()}")
+    precision = "-bfloat16" if encoder.in_bfloat16 else ""
+    return _folder(f"{encoder.name}-{encoder.grid_size}-{encoder.fingerprint()}{precision}")
 
 
 def cached_features(

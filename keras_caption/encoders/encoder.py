@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.encoders import networks
+from keras_caption.encoders import bfloat16, networks
 from keras_caption.encoders.backbone import NamedBackbone, OwnBackbone
 from keras_caption.encoders.fingerprint import RECOMPUTED_WEIGHTS
 from keras_caption.encoders.preprocessing import Preprocessing
-from keras_caption.encoders.registry import TEXT_ENCODER
+from keras_caption.encoders.registry import TEXT_ENCODER, encoder_spec
 from keras_caption.encoders.text import TextEncoder
 from keras_caption.errors import CaptionError
 
@@ -73,6 +73,7 @@ class Encoder:
             )
         self.grid_size = int(grid_size)
         self.trainable = False
+        self._wants_bfloat16 = False
         self._encoded = 0
         self._compiled: dict[bool, Callable[[tf.Tensor], tf.Tensor]] = {}
 
@@ -121,6 +122,16 @@ class Encoder:
             )
         return pkgutil.resolve_name(self._backbone.text_builder)()
 
+    @property
+    def in_bfloat16(self) -> bool:
+        """Only shared weights get a twin in bfloat16, as a model's own may still change."""
+        return self._wants_bfloat16 and self.private_network is None
+
+    def prefer_bfloat16(self) -> None:
+        """Has no effect on a machine that would only emulate it. It is not saved or copied."""
+        self._wants_bfloat16 = bfloat16.has_bfloat16()
+        self._compiled.clear()
+
     def set_trainable(self, trainable: bool) -> None:
         if trainable and self.private_network is None:
             self._backbone.make_private(keep_weights=True)
@@ -146,7 +157,10 @@ class Encoder:
             pixels = tf.clip_by_value(
                 tf.image.resize(pixels, size, "bicubic", antialias=True), 0, 255
             )
-        output = networks.run(self.network(), self._backbone.preprocessing(pixels))
+        network = self.network()  # This checks the weights, also for their twin.
+        if self.in_bfloat16:
+            network = bfloat16.bfloat16_network(encoder_spec(self.name))
+        output = networks.run(network, self._backbone.preprocessing(pixels))
         (output,) = tf.nest.flatten(output)
         return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)
 

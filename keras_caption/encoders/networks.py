@@ -17,13 +17,16 @@ from keras_caption.errors import CaptionError
 
 
 @contextmanager
-def float32_policy() -> Iterator[None]:
+def _policy(name: str) -> Iterator[None]:
     policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32")
+    keras.config.set_dtype_policy(name)
     try:
         yield
     finally:
         keras.config.set_dtype_policy(policy)
+
+
+float32_policy = functools.partial(_policy, "float32")
 
 
 @functools.lru_cache(maxsize=2)
@@ -33,9 +36,8 @@ def pretrained(spec: EncoderSpec) -> tuple[keras.Model, str]:
     return network, weight_sums(network)
 
 
-def build(spec: EncoderSpec, pretrained: bool) -> keras.Model:
-    # Cached features must not depend on the precision that the decoder trains in.
-    with tf.init_scope(), float32_policy():
+def build(spec: EncoderSpec, pretrained: bool, policy: str = "float32") -> keras.Model:
+    with tf.init_scope(), _policy(policy):
         network = pkgutil.resolve_name(spec.builder)(spec, pretrained)
     network.trainable = False
     return network

@@ -112,6 +112,8 @@ class Captioner(keras.Model):
         self.encoder = (encoder if isinstance(encoder, Encoder) else Encoder(encoder)).copy(
             grid_size
         )
+        if self.compute_dtype == "bfloat16":
+            self.encoder.prefer_bfloat16()
         shape = self.encoder.feature_shape
         with self.blueprint.seeded():
             self.standardize = Standardize(shape)

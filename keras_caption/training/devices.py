@@ -1,4 +1,4 @@
-"""Telling the user what a run trains on."""
+"""Telling the user what a run trains on, and in which precision."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ import os
 import shutil
 import subprocess
 
+import keras
 import tensorflow as tf
+
+from keras_caption.encoders import bfloat16
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +18,13 @@ logger = logging.getLogger(__name__)
 def announce_devices() -> None:
     logger.info("Training on %s.", _devices())
     _warn_of_unused_gpus()
+
+
+def use_bfloat16_if_present() -> None:
+    if bfloat16.has_bfloat16():
+        keras.config.set_dtype_policy("mixed_bfloat16")
+    else:
+        logger.warning("This machine has no bfloat16 instructions, so it stays with float32.")
 
 
 def _devices() -> str:
