@@ -26,6 +26,7 @@ MEMORY = 1024  # remembered photos; more would take the TFLite file past 30 MiB
 # The uncaptioned photos are an even sample, where the others lean, so they count for more.
 BEAMS_OF_UNCAPTIONED = 4
 RIDGE = 0.01  # per photo
+TRAINED_SHARE = 0.3  # Weights this far from the first toward the trained are the best on val.
 
 Labels = Mapping[Path, list[str]]
 
@@ -35,6 +36,8 @@ def peoples_captions(folder: Path, more_photos: list[Path]) -> Labels:
     labels = {folder / "photos" / name: [text] for name, text in (r.split("\t") for r in rows)}
     for each in (folder / "uncaptioned", *more_photos):
         labels.update((photo, []) for photo in find_images(each))
+    if len({photo.name for photo in labels}) < len(labels):
+        raise SystemExit("Two of the photos have the same file name. Rename one.")
     return labels
 
 
@@ -80,9 +83,12 @@ def first_student(data: PreparedData, teacher: kc.Captioner) -> kc.Captioner:
 def trained(
     student: kc.Captioner, data: PreparedData, val: PreparedData, run: Path
 ) -> kc.Captioner:
+    first = [weight.numpy() for weight in student.trainable_weights]
     student.compile(learning_rate=0.0005)
     callbacks = [kc.CaptionScores(val, run / "model.keras"), kc.Checkpoint(run)]
-    student.fit(data.dataset("train", student, 96), epochs=2, callbacks=callbacks, verbose=2)
+    student.fit(data.dataset("train", student, 96), epochs=1, callbacks=callbacks, verbose=2)
+    for weight, start in zip(student.trainable_weights, first, strict=True):
+        weight.assign(start + TRAINED_SHARE * (weight - start))
     return student
 
 

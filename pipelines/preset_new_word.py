@@ -1,4 +1,4 @@
-"""Teaches the shipped preset a word that Flickr8k lacks, from ten photos of COCO.
+"""Teaches flickr8k-small a word that Flickr8k lacks, from ten photos of COCO.
 
 python pipelines/preset_new_word.py COCO
 """
@@ -10,7 +10,6 @@ import time
 
 import keras_caption as kc
 from keras_caption.metrics.words import mentions, word_scores
-from keras_caption.presets import LIGHT_PRESET
 from keras_caption.workflows.evaluation import write_captions
 
 WORD, PHOTOS = "sink", 10
@@ -19,7 +18,7 @@ WORD, PHOTOS = "sink", 10
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a folder in COCO's layout")
-    data, preset = kc.prepare(parser.parse_args().source), kc.load(LIGHT_PRESET)
+    data, preset = kc.prepare(parser.parse_args().source), kc.load("flickr8k-small")
     showing = [e.name for e in data.photos.entries("train") if mentions(" ".join(e.captions), WORD)]
     lesson = set(showing[:PHOTOS])
     start = time.perf_counter()

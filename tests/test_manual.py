@@ -29,10 +29,11 @@ def stand_in_network(spec, pretrained):
     import keras
 
     pixels = keras.Input((spec.image_size, spec.image_size, 3))
-    cells = keras.layers.AveragePooling2D(spec.image_size // spec.native_grid)(pixels)
+    cells = keras.layers.AveragePooling2D(spec.image_size // (spec.native_grid or 1))(pixels)
     initializer = keras.initializers.RandomNormal(stddev=0.5, seed=0)
     channels = keras.layers.Conv2D(spec.channels, 1, kernel_initializer=initializer)
-    return keras.Model(pixels, channels(cells))
+    output = channels(cells)
+    return keras.Model(pixels, output if spec.native_grid else keras.layers.Flatten()(output))
 
 
 def stand_in_text_encoder():
@@ -45,7 +46,7 @@ def stand_in_text_encoder():
 @pytest.fixture(autouse=True)
 def stand_in_encoders(monkeypatch):
     """The presets' encoders become one cheap layer, which passes for the real one."""
-    for name in ("dinov2-small", "siglip-base"):
+    for name in ("dinov2-small", "dinov2-small-summary", "siglip-base"):
         text = ENCODERS[name].text_builder and f"{__name__}:stand_in_text_encoder"
         builders = {"builder": f"{__name__}:stand_in_network", "text_builder": text}
         monkeypatch.setitem(ENCODERS, name, dataclasses.replace(ENCODERS[name], **builders))
@@ -57,7 +58,7 @@ def small_default_preset(tmp_path_factory, monkeypatch):
     """A tiny model of the same kind stands in, as fine-tuning the real one takes minutes."""
     folder = tmp_path_factory.mktemp("presets")
     files = {name: model_path(name) for name in PRESETS}
-    files["everyday"] = support.FIXTURES / "models-v2" / "summary.keras"
+    files["everyday"] = files["everyday-small"] = support.FIXTURES / "models-v2" / "summary.keras"
     for name, file in files.items():
         (folder / f"{name}.keras").symlink_to(file)
     monkeypatch.setattr(presets, "FOLDER", folder)

@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--architecture",
         choices=ARCHITECTURES,
-        help=f"default: {DEFAULT_ARCHITECTURE}, or {SUMMARY_ARCHITECTURE} with --text",
+        help=f"default: {DEFAULT_ARCHITECTURE}, or {SUMMARY_ARCHITECTURE} without a grid",
     )
     add(
         "--encoder",
@@ -155,6 +155,7 @@ def run(arguments: argparse.Namespace) -> None:
         use_bfloat16_if_present()
     with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
         history = train(data, Path(arguments.out), plan, strategy, 1 if sys.stderr.isatty() else 2)
+    keras.config.set_dtype_policy("float32")
     if workers_of(strategy).index:
         return
     print(Path(arguments.out, MODEL_FILE))

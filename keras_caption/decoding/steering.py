@@ -77,13 +77,13 @@ def steering_of(
     for verb, phrase in required:
         _check_fits(phrase, f"A caption cannot {verb} {vocabulary.decode(phrase)!r}", settings)
     missing = [phrase for phrase in include if phrase not in _runs(start, len(phrase))]
-    asked_for = [*start, *itertools.chain(*include)]
+    asked_for = [*start, *itertools.chain(*missing)]
     contents = _contents(vocabulary, asked_for) if settings.no_repeat_words else ()
     return Steering(missing, exclude, start, vocabulary.continuations if start else (), contents)
 
 
 def _contents(vocabulary: Vocabulary, asked_for: Sequence[int]) -> list[int]:
-    """A word that the user asks for twice is free, and so are parts of words."""
+    """A word that the user asks for twice is free, and so are the pieces that continue a word."""
     contents, numbers = list(map(content_of, vocabulary.tokens)), {"": 0}
     asked = [contents[token] for token in asked_for]
     numbers.update((content, 0) for content in asked if asked.count(content) > 1)

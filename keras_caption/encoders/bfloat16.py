@@ -24,7 +24,7 @@ def has_bfloat16() -> bool:
     return _PROCESSOR.exists() and not _INSTRUCTIONS.isdisjoint(_PROCESSOR.read_text().split())
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def bfloat16_network(spec: EncoderSpec) -> keras.Model:
     network = networks.build(spec, pretrained=False, policy="mixed_bfloat16")
     with tf.init_scope():

@@ -32,7 +32,7 @@ from keras_caption.files import PathLike, atomic_path
 from keras_caption.layers.decoder import Decoder, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.standardize import Standardize
-from keras_caption.metrics.english import is_english
+from keras_caption.metrics.english import is_another_language
 from keras_caption.model_file import current_config
 from keras_caption.models import mistakes
 from keras_caption.models.blueprint import Blueprint
@@ -437,7 +437,7 @@ class Captioner(keras.Model):
         twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"
         longest = max(vocabulary.max_length, self.generator.defaults.max_length)
         twin.set_search_defaults(max_length=longest)
-        if not is_english(vocabulary.words):
+        if is_another_language(vocabulary.words, self.vocabulary):
             twin.set_search_defaults(no_repeat_words=False)
         twin.rehearsal = Rehearsal.of(self.generator) if rehearse else None
         return twin

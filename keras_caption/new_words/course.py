@@ -106,7 +106,7 @@ class Course:
             directions(student.standardize(lesson.features)),
             len(self._grammar.kinds),
         )
-        guesses, named = [], remembered_with(self._teacher, [*words, *self._plurals.values()])
+        guesses, named = [], remembered_with(self._teacher, words)
         for decoder in student.decoders:
             guesses.append(rows.fit_rows(decoder, batches, ids, old_size, lesson.fix_baseline))
             fit_detectors(decoder.detectors, ids, photos.numpy(), in_photos, named)

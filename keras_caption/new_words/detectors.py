@@ -35,15 +35,19 @@ _FEW_PHOTOS = 200
 logger = logging.getLogger(__name__)
 
 
-def remembered_with(model: Generator, words: Sequence[str]) -> list[int]:
-    """The remembered photos whose caption has one of the words, which are no counter-examples."""
-    decoder, known = model.decoders[0], {word for word in words if word in model.vocabulary}
+def remembered_with(model: Generator, words: Sequence[str]) -> np.ndarray:
+    """`[remembered photos, words]`: whether the model's caption has a word that it was trained on.
+
+    Such a photo is no counter-example when the word is learned anew.
+    """
+    decoder, ids = model.decoders[0], model.vocabulary.ids
+    known = {word for word in words if word in ids and ids[word] not in decoder.sizes.detected}
     memory = decoder.detectors.remembered()
     if not known or decoder.sizes.locations or not len(memory):  # It remembers no grid.
-        return []
+        return np.zeros((len(memory), len(words)), bool)
     packed = model.standardize.summaries_toward(memory)[:, np.newaxis]
     texts = model.best_texts([packed], model.settings(beam_width=1))
-    return [i for i, text in enumerate(texts) if any(f" {word} " in f" {text} " for word in known)]
+    return np.array([[w in known and f" {w} " in f" {text} " for w in words] for text in texts])
 
 
 def fit_detectors(
@@ -51,18 +55,21 @@ def fit_detectors(
     ids: np.ndarray,
     photos: np.ndarray,
     mentions: np.ndarray,
-    named_already: Sequence[int] = (),
+    named_already: np.ndarray,
 ) -> None:
     """`photos` is `[photos, channels]`; `mentions` `[photos, words]`, whether a caption has it.
 
-    `named_already` are the remembered photos of which the model said one of the words.
+    `named_already` is from `remembered_with`.
     """
     memory, shown = detectors.remembered(), mentions.any(axis=1)
-    others = np.concatenate([np.delete(memory, list(named_already), axis=0), photos[~shown]])
+    others = np.concatenate([memory, photos[~shown]])
     # A photo of the thing among the training photos is no counter-example.
-    others = others[(others @ photos[shown].T).max(axis=1) < 0.99]
+    differs = (others @ photos[shown].T).max(axis=1) < 0.99
+    named = np.concatenate([named_already, mentions[~shown]])
     for group in groups(mentions.T @ mentions):  # Words for the same photos share their examples.
-        detectors.assign(ids[group], *_ridge(photos[mentions[:, group].any(axis=1)], others))
+        examples = photos[mentions[:, group].any(axis=1)]
+        against = others[differs & ~named[:, group].any(axis=1)]
+        detectors.assign(ids[group], *_ridge(examples, against))
     # These photos become counter-examples for the words learned after them.
     detectors.store(np.concatenate([photos[shown][:_MOST_PHOTOS_KEPT], memory]))
 

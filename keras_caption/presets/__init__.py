@@ -8,9 +8,9 @@ from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
 
 FOLDER = Path(__file__).parent
-LIGHT_PRESET = "flickr8k-small"
+LIGHT_PRESET = "everyday-small"
 DEFAULT_PRESET = "everyday"
-PRESETS = (DEFAULT_PRESET, "flickr8k-large", LIGHT_PRESET)
+PRESETS = (DEFAULT_PRESET, LIGHT_PRESET, "flickr8k-large", "flickr8k-small")
 
 
 def model_path(model: PathLike | None) -> Path:

@@ -17,7 +17,8 @@ from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUM
 from keras_caption.data.inputs import input_files
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.encoders.registry import TEXT_ENCODER
+from keras_caption.encoders.networks import float32_policy
+from keras_caption.encoders.registry import DEFAULT_ENCODER, TEXT_ENCODER, encoder_spec
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, locked
 from keras_caption.models.caption_scores import CaptionScores
@@ -67,9 +68,10 @@ def train(
         history = _fit(data, folder, plan, strategy, verbose)
         _write_log(folder, history)
         plot_curves(history, folder / CURVES_FILE)
-        calibrate_run(folder / MODEL_FILE, data)
-        if plan.start_from:
-            warn_of_old_language(folder / MODEL_FILE, plan.start_from, data)
+        with float32_policy():  # as the model will be used
+            calibrate_run(folder / MODEL_FILE, data)
+            if plan.start_from:
+                warn_of_old_language(folder / MODEL_FILE, plan.start_from, data)
     return history
 
 
@@ -132,7 +134,9 @@ def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
     if plan.compile.get("self_critical"):
         raise CaptionError("--self-critical is a second phase. Name a trained model with --from.")
     chosen = {**({"encoder": TEXT_ENCODER, "grid_size": 0} if data.text else {}), **plan.model}
-    usual = SUMMARY_ARCHITECTURE if chosen.get("grid_size") == 0 else DEFAULT_ARCHITECTURE
+    encoder = encoder_spec(chosen.get("encoder", DEFAULT_ENCODER))
+    has_grid = chosen.get("grid_size", encoder.default_grid)
+    usual = DEFAULT_ARCHITECTURE if has_grid else SUMMARY_ARCHITECTURE
     _check_bidirectional(plan, plan.architecture or usual)
     class_name, arguments = ARCHITECTURES[plan.architecture or usual]
     vocabulary = Vocabulary.from_captions(data.captions("train"), **plan.vocabulary)

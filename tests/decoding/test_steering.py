@@ -155,5 +155,6 @@ def test_fine_tuning_in_another_language_lets_words_repeat():
     english = kc.Vocabulary("a the and of with in on is dog".split())  # noqa: SIM905
     model = support.tiny_model("nic", english)
     model.set_search_defaults(no_repeat_words=True)
-    assert model.extended(english).generator.defaults.no_repeat_words
-    assert not model.extended(kc.Vocabulary(["a", "on", "une"])).generator.defaults.no_repeat_words
+    for words, kept in [("a quokka", True), ("on a vu une femme et un chien", False)]:
+        defaults = model.extended(kc.Vocabulary(words.split())).generator.defaults
+        assert defaults.no_repeat_words == kept

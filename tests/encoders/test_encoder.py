@@ -9,6 +9,7 @@ from keras_caption.encoders import networks
 from keras_caption.encoders.backbone import NamedBackbone
 from keras_caption.encoders.layout import Layout
 from keras_caption.encoders.registry import ENCODERS
+from keras_caption.workflows import training
 from tests import support
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
@@ -37,6 +38,13 @@ def test_pooling_averages_by_area(rows, columns, side):
     output = keras.ops.convert_to_tensor(grid[None, :, :, None])
     packed = Layout.of_output(output.shape[1:], None).pack(output, side)
     np.testing.assert_allclose(packed[0, :, 0], [grid.mean(), *expected.ravel()], atol=1e-5)
+
+
+def test_an_encoder_without_a_grid_trains_an_architecture_that_needs_none(ball_data, monkeypatch):
+    spec = ENCODERS["dinov2-small-summary"]
+    monkeypatch.setitem(ENCODERS, "bare", dataclasses.replace(spec, builder="never:built"))
+    model = training._new_model(ball_data, training.Plan(model={"encoder": "bare"}))  # noqa: SLF001
+    assert (model.architecture, model.encoder.feature_shape) == ("transformer", (1, 768))
 
 
 def moved_bias(spec, pretrained):

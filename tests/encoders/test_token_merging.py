@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
+from keras_caption.cli.main import main
 from keras_caption.encoders import siglip_merging
 from keras_caption.encoders.registry import ENCODERS
 from keras_caption.encoders.token_merging import Tokens, merged
@@ -55,11 +56,17 @@ def test_an_export_merges_on_request_and_only_where_it_can(monkeypatch, tmp_path
     monkeypatch.setitem(ENCODERS, "merging", dataclasses.replace(ENCODERS["tiny"], **parts))
     vocabulary = kc.Vocabulary(["a", "ball"])
     model = support.tiny_model("nic", vocabulary, encoder="merging", grid_size=0)
-    model.export(tmp_path, "tflite", merge_tokens=True, beam_width=1)
-    found = runtime.Captioner(tmp_path).encode(PIXELS[0])
+    model.save(tmp_path / "model.keras")
+    command = ["export", "--model", str(tmp_path / "model.keras"), "--format", "tflite"]
+    assert main([*command, "--merge-tokens", "--out", str(tmp_path / "device")]) == 0
+    found = runtime.Captioner(tmp_path / "device").encode(PIXELS[0])
+    monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
+    kc.caption_library(support.ROOT / "samples", tmp_path / "model.keras", fast=True)
+    (fast,) = tmp_path.glob("cache/fast/*/bundle")
+    assert runtime.Captioner(fast).metadata["merges_tokens"]
     np.testing.assert_allclose(found, model.encoder.with_merged_tokens(PIXELS)[0], atol=1e-4)
     assert np.abs(found - model.encoder.encode(PIXELS)[0]).max() > 1e-3
     with pytest.raises(kc.CaptionError, match="siglip-base's summary"):
-        support.tiny_model("nic", vocabulary).export(tmp_path, "tflite", merge_tokens=True)
+        support.tiny_model("nic", vocabulary).export(tmp_path / "x", "tflite", merge_tokens=True)
     with pytest.raises(kc.CaptionError, match="can merge tokens"):
         model.export(tmp_path / "served", merge_tokens=True)

@@ -33,6 +33,8 @@ def test_case_and_punctuation_do_not_make_a_caption_distinct():
     ("caption", "reference", "restated"),
     [
         ("a box of donuts covered in a donut", "a box", 1),
+        ("a puppy with puppies", "a dog", 1),
+        ("a cookie with cookies", "a plate", 1),
         ("a green and green trolley", "a trolley", 1),
         ("a glass of wine on top of a table", "a glass", 0),
         ("une femme avec une balle", "une fille et une balle", 0),

@@ -7,6 +7,8 @@ from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding.forced import outputs_of
 from keras_caption.export import runtime
 from keras_caption.export.saved_model import served
+from keras_caption.layers.detectors import Detectors
+from keras_caption.new_words.detectors import fit_detectors, remembered_with
 from keras_caption.new_words.lesson import propose_words
 from keras_caption.workflows.learning import review
 from tests import support
@@ -64,6 +66,25 @@ def test_a_known_word_is_learned_anew_and_no_other_is_touched(trained, purple):
     old, new = (each.decoders[0].words.embedding.numpy() for each in (model, student))
     assert np.flatnonzero((old != new).any(axis=1)).tolist() == [len(model.vocabulary) - 2]
     assert "purple" in student.caption(next(iter(purple[1])))
+
+
+def test_photos_that_had_a_word_do_not_count_against_it_when_it_is_learned_anew():
+    model = kc.load(support.FIXTURES / "models-v2" / "summary.keras")
+    named = remembered_with(model.generator, ["red", "snow", "quokka"])
+    assert named.mean(axis=0).tolist() == [1 / 4, 1 / 2, 0]
+
+    random = np.random.default_rng(0)
+    things = random.normal(size=(2, 1, 64)) + random.normal(size=(2, 110, 64)) / 2
+    dogs, others = things / np.linalg.norm(things, axis=-1, keepdims=True)
+
+    def share_seen(named_already):
+        detectors = Detectors([4], 5, 64, 200)
+        detectors.store(np.concatenate([dogs[10:], others[10:]]))
+        fit_detectors(detectors, np.array([4]), dogs[:10], np.ones((10, 1), bool), named_already)
+        return np.mean(dogs[10:] @ detectors.kernel.numpy()[0] + detectors.bias.numpy() > 0)
+
+    are_dogs = np.arange(200)[:, None] < 100
+    assert share_seen(are_dogs) > 0.9 and share_seen(are_dogs & False) < 0.5
 
 
 def test_frequent_unknown_words_are_proposed(trained, purple):
