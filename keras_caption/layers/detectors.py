@@ -76,14 +76,23 @@ class Detectors(NamedWeights):
         self.bias.assign(self.bias * kept)
 
     def offsets(self, features: Features) -> tf.Tensor | None:
-        """`[images, 1, vocabulary]`, exactly 0 for all other words; None without learned words."""
+        """`[images, 1, vocabulary]`, or None without learned words.
+
+        Known words get exactly 0, unless a detector sees its thing.
+        """
         if not len(self._placement):
             return None
         scores = self._scores(features)
         offsets = tf.clip_by_value(scores, LOWEST_OFFSET, HIGHEST_OFFSET)
         if untrained := self.lexicon.untrained:
             offsets = tf.where((scores > 0) & np.isin(self._ids, untrained), LOWEST_OFFSET, offsets)
-        return tf.expand_dims(tf.matmul(offsets, self._placement), 1)
+        offsets = tf.matmul(offsets, self._placement)
+        context = self.lexicon.context_table(self._placement.shape[1])
+        if len(terms := np.flatnonzero(context.any(axis=1)).astype(np.int32)):
+            seen = tf.cast(tf.gather(self.term_scores(features), terms, axis=1) > 0, tf.float32)
+            seen /= tf.maximum(tf.reduce_sum(seen, axis=1, keepdims=True), 1.0)
+            offsets += tf.matmul(seen, context[terms])
+        return tf.expand_dims(offsets, 1)
 
     def term_scores(self, features: Features) -> tf.Tensor:
         """`[images, terms]`, for the terms of the lexicon."""

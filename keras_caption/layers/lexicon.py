@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ class Term(NamedTuple):
     plurals: list[tuple[int, int]]  # (singular, plural)
     swaps: list[tuple[int, int]]  # (known word, the form to put in its place), best first
     subject: int  # the form that may replace a caption's subject, or 0
+    context: Sequence[tuple[int, float]] = ()  # (known word, logit offset) where the thing is seen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,14 @@ class Lexicon:
     def kinds_of(self, size: int) -> np.ndarray:
         """For a vocabulary that may have grown since."""
         return np.pad(np.array(self.kinds, np.int32), (0, size - len(self.kinds)))
+
+    def context_table(self, size: int) -> np.ndarray:
+        """`[terms, size]`, of the terms' logit offsets."""
+        table = np.zeros((len(self.terms), size), np.float32)
+        for row, term in zip(table, self.terms, strict=True):
+            for token, offset in term.context:
+                row[token] = offset
+        return table
 
     def with_terms(self, terms: list[Term], kinds: np.ndarray, people: list[int]) -> Lexicon:
         """A term gives way to a new one that shares a word with it."""
@@ -89,7 +98,8 @@ class Lexicon:
             terms = tuple(Term(**term) for term in config["terms"])
             read = cls(terms, tuple(config["kinds"]), tuple(map(int, config["people"])))
             read.kinds_of(size)
-            if all(_fits(term, size, detected) for term in read.terms):
+            fit = all(_fits(term, size, detected) for term in read.terms)
+            if fit and np.isfinite(read.context_table(size)).all():
                 return read
         except (LookupError, TypeError, ValueError):
             pass
@@ -98,6 +108,6 @@ class Lexicon:
 
 def _fits(term: Term, size: int, detected: tuple[int, ...]) -> bool:
     pairs = [(first, second) for first, second in (*term.plurals, *term.swaps)]
-    ids = itertools.chain(term.forms, [term.subject], *pairs)
+    ids = itertools.chain(term.forms, [term.subject], *pairs, dict(term.context))
     has_detectors = {term.forms[0], *term.untrained} <= set(detected)
     return has_detectors and all(isinstance(each, int) and 0 <= each < size for each in ids)

@@ -16,6 +16,7 @@ from keras_caption.decoding.generator import Generator
 from keras_caption.layers.detectors import directions
 from keras_caption.layers.lexicon import NOUNS, Kind, Term
 from keras_caption.new_words import names, rows
+from keras_caption.new_words.context import context_of
 from keras_caption.new_words.detectors import fit_detectors, fit_name_detectors, remembered_with
 from keras_caption.new_words.grammar import grammar_of, plural_of
 from keras_caption.new_words.lesson import Lesson, token_of
@@ -80,7 +81,10 @@ class Course:
         kinds = np.pad(self._grammar.kinds, (0, len(ids) - len(self._grammar.kinds)))
         for word in self.tokens:
             kinds[ids[word]] = self._grammar.kind_of_new(word, not self._is_a_name(word))
-        terms = [self._term(words, stand_ins, ids) for words in things]
+        terms = [
+            self._term(words, stand_ins, ids)._replace(context=self._context(student, words))
+            for words in things
+        ]
         for decoder in student.decoders:
             rows.derive_plurals(decoder, pairs, self._grammar.plurals)
             decoder.detectors.share(pairs)
@@ -164,6 +168,13 @@ class Course:
             list(swaps.items()),
             ids.get(self._subject(words), 0),
         )
+
+    def _context(self, student: Generator, words: Sequence[str]) -> list[tuple[int, float]]:
+        ids, captions = {student.vocabulary.ids[word] for word in words}, self._lesson.captions
+        owners = np.repeat(np.arange(len(captions)), list(map(len, captions))) if captions else []
+        pairs = zip(owners, self._captions, strict=True)
+        shown = sorted({photo for photo, caption in pairs if not ids.isdisjoint(caption)})
+        return context_of(student, self._lesson.features[shown], [captions[i] for i in shown])
 
     def _subject(self, words: Sequence[str]) -> str:
         """The singular noun that is most often a caption's subject, if one mostly is."""

@@ -87,6 +87,16 @@ def test_photos_that_had_a_word_do_not_count_against_it_when_it_is_learned_anew(
     assert share_seen(are_dogs) > 0.9 and share_seen(are_dogs & False) < 0.5
 
 
+def test_a_thing_brings_the_words_of_its_captions_along(trained, balls, tmp_path):
+    photos = list(support.write_balls(tmp_path, {"x": (230, 20, 230)}, 3, ("a quokka on coal",)))
+    trained("mrnn").learn(kc.prepare(tmp_path), "quokka").save(tmp_path / "model.keras")
+    student = kc.load(tmp_path)
+    features = student.standardize(support.features_of(student, photos[0], next(iter(balls))))
+    seen, unseen = student.decoders[0].detectors.offsets(features).numpy()[:, 0]
+    assert seen[student.vocabulary.ids["coal"]] > 0 > seen[student.vocabulary.ids["snow"]]
+    assert not unseen[: len(trained("mrnn").vocabulary)].any()
+
+
 def test_frequent_unknown_words_are_proposed(trained, purple):
     assert propose_words(trained("nic").vocabulary, purple[0]) == [("purple", 6)]
 
