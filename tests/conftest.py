@@ -22,6 +22,14 @@ def quick_graphs():
     keras.config.disable_traceback_filtering()
 
 
+@pytest.fixture
+def graph_rewrites():
+    """As users have them. They change the rounding, and treat bfloat16 in a way of their own."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["KERAS_CAPTION_CACHE"] = str(tmp_path_factory.mktemp("cache"))

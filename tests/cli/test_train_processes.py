@@ -42,7 +42,7 @@ def logged(run):
         return list(csv.DictReader(log))
 
 
-def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_path):
+def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_path, graph_rewrites):
     cache, run, kept = tmp_path / "cache", tmp_path / "killed", {}
     environment = {"KERAS_CAPTION_CACHE": str(cache)}
     for pattern in ("prepared/*/*.tfrecord", "features-v1/*/*.tfrecord", "checkpoint.npz"):

@@ -20,7 +20,7 @@ def soft(trained):
 def test_one_stray_caption_passes_but_not_two_or_other_scores(soft):
     best = [beam[0] for beam in soft.search(PROBES)]
     stray = [Caption("ball", caption.score) for caption in best]
-    check.same_captions(soft, soft.generator.settings(), PROBES, stray[:1] + best[1:])
+    check.same_captions(soft.pipeline(), soft.generator.settings(), PROBES, stray[:1] + best[1:])
     for wrong in (
         stray[:2] + best[2:],
         [Caption(text, score - 0.1) for text, score in best],
@@ -28,7 +28,7 @@ def test_one_stray_caption_passes_but_not_two_or_other_scores(soft):
         [beam[1] for beam in soft.search(PROBES)],
     ):
         with pytest.raises(kc.CaptionError, match="does not match the Keras model"):
-            check.same_captions(soft, soft.generator.settings(), PROBES, wrong)
+            check.same_captions(soft.pipeline(), soft.generator.settings(), PROBES, wrong)
 
 
 def test_either_side_of_a_tie_passes(soft):
@@ -40,7 +40,7 @@ def test_either_side_of_a_tie_passes(soft):
         values[twin] = values[ball]
         weight.assign(values)
     runners_up = [beam[1] for beam in model.search(PROBES)]
-    check.same_captions(model, model.generator.settings(), PROBES, runners_up)
+    check.same_captions(model.pipeline(), model.generator.settings(), PROBES, runners_up)
 
 
 @pytest.mark.parametrize("quantize", ["none", "dynamic"])
@@ -57,10 +57,10 @@ def test_a_file_with_other_weights_fails(soft, exported, quantize):
 def test_a_quantised_encoder_may_be_noisy_but_not_wrong(soft):
     features = np.asarray(soft.standardize(soft.encoder.encode(PROBES)).pack())
     noise = np.random.RandomState(0).normal(size=features.shape) * features.std()
-    check.similar_features(soft, PROBES, features + 0.2 * noise)
+    check.similar_features(soft.pipeline(), PROBES, features + 0.2 * noise)
     for wrong in (noise, features * np.nan, features * 0):
         with pytest.raises(kc.CaptionError, match="other features"):
-            check.similar_features(soft, PROBES, wrong)
+            check.similar_features(soft.pipeline(), PROBES, wrong)
 
 
 def test_a_failed_export_leaves_the_earlier_one(soft, exported, tmp_path, monkeypatch):

@@ -48,9 +48,12 @@ def test_an_encoder_without_a_text_tower_says_so(trained, monkeypatch, tmp_path)
         kc.load(tmp_path).learn(words="quokka")
 
 
-@pytest.mark.parametrize("change", [{"forms": [9]}, {"swaps": [[4, 10]]}, {"subject": "5"}])
+@pytest.mark.parametrize(
+    "change", [{"forms": [9]}, {"swaps": [[4, 10]]}, {"subject": "5"}, {"context": [[10, 0.5]]}]
+)
 def test_a_damaged_lexicon_is_refused(change):
     term = {"forms": [5], "untrained": [], "plurals": [], "swaps": [[4, 5]], "subject": 5}
+    term["context"] = [[6, 0.5]]
     config = {"version": 1, "kinds": [0] * 10, "people": [4], "terms": [term]}
     assert Lexicon.from_config(config, 10, (5,)).get_config() == config
     with pytest.raises(kc.CaptionError, match="damaged"):

@@ -1,7 +1,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.encoders import bfloat16
@@ -10,14 +9,11 @@ from tests import support
 
 
 @pytest.fixture
-def processor(tmp_path, monkeypatch):
+def processor(tmp_path, monkeypatch, graph_rewrites):
     """Its flags decide. Where the real one lacks the instructions, TensorFlow emulates them."""
     monkeypatch.setattr(bfloat16, "_PROCESSOR", tmp_path / "cpuinfo")
-    # Users have the graph rewrites, which treat bfloat16 in a way of their own.
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
     yield lambda flags: (tmp_path / "cpuinfo").write_text(f"flags\t: {flags}\n")
     keras.config.set_dtype_policy("float32")
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 def test_without_the_instructions_it_stays_with_float32(processor, caplog):
