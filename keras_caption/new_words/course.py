@@ -171,7 +171,7 @@ class Course:
 
     def _context(self, student: Generator, words: Sequence[str]) -> list[tuple[int, float]]:
         ids, captions = {student.vocabulary.ids[word] for word in words}, self._lesson.captions
-        owners = np.repeat(np.arange(len(captions)), list(map(len, captions))) if captions else []
+        owners = [photo for photo, texts in enumerate(captions) for _ in texts]
         pairs = zip(owners, self._captions, strict=True)
         shown = sorted({photo for photo, caption in pairs if not ids.isdisjoint(caption)})
         return context_of(student, self._lesson.features[shown], [captions[i] for i in shown])
