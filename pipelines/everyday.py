@@ -49,25 +49,14 @@ def first_phase(data: PreparedData, val: PreparedData, run: Path) -> kc.Captione
     return model
 
 
-def second_phase(
-    start: kc.Captioner, data: PreparedData, val: PreparedData, run: Path
-) -> kc.Captioner:
-    model = start.extended(start.vocabulary, dropout=0.2, rehearse=False)
-    model.compile(learning_rate=0.001)
-    callbacks = [kc.CaptionScores(val, run / "model.keras"), kc.Checkpoint(run)]
-    model.fit(data.dataset("train", model, 64), epochs=2, callbacks=callbacks, verbose=2)
-    return model
-
-
 def self_critical_phase(
     start: kc.Captioner, data: PreparedData, val: PreparedData, run: Path
 ) -> kc.Captioner:
     """Each epoch is a new random part of the data."""
     model = start.extended(start.vocabulary)
-    model.set_search_defaults(**SEARCH)
     model.compile(self_critical=True, learning_rate=0.00015)
     callbacks = [kc.CaptionScores(val, run / "model.keras"), kc.Checkpoint(run)]
-    model.fit(data.dataset("train", model, 32).take(300), epochs=4, callbacks=callbacks, verbose=2)
+    model.fit(data.dataset("train", model, 32).take(200), epochs=4, callbacks=callbacks, verbose=2)
     return model
 
 
@@ -111,9 +100,8 @@ def main() -> None:
     folder, out = arguments.everyday, arguments.out
     data, val = training_data(folder, "coco", "nocaps"), scored(folder, "val")
     model = first_phase(data, val, out / "everyday-1")
-    model = second_phase(model, data, val, out / "everyday-2")
     # The reward takes its style from the references, and nocaps's are longer.
-    model = self_critical_phase(model, training_data(folder, "coco"), val, out / "everyday-3")
+    model = self_critical_phase(model, training_data(folder, "coco"), val, out / "everyday-2")
     model = packaged(model, data, val, find_images(folder / "uncaptioned"), SEARCH)
     finish(model, folder, out / "everyday.keras")
 
