@@ -19,8 +19,7 @@ function withStorage(use) {
 
 // `reviewed` is the caption that the user typed or accepted, or null.
 const items = JSON.parse(byId("items").textContent).map(([name, caption, confidence], index) => {
-  const reviewed = withStorage((storage) => storage.getItem(storageKey(name)));
-  return { name, caption, confidence, reviewed, thumbnail: thumbnails[index] };
+  return { name, caption, confidence, reviewed: null, thumbnail: thumbnails[index] };
 });
 let matches = [];
 
@@ -129,4 +128,10 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("search").focus();
 });
-filter();
+
+// Chromium can give a file that has only just opened an empty store. One answer from the browser
+// first lets it finish opening the page.
+Promise.allSettled([navigator.storage?.persisted?.()]).then(() => {
+  for (const item of items) item.reviewed = withStorage((storage) => storage.getItem(storageKey(item.name)));
+  filter();
+});

@@ -19,6 +19,7 @@ def show(browser):
 
     def open_page(path):
         page.goto(path.as_uri())
+        page.wait_for_selector(".card")
         return page
 
     yield open_page
@@ -49,6 +50,7 @@ def test_corrections_by_keyboard_survive_and_become_training_data(show, photos):
         page.keyboard.press(key)
     run(write_photos(photos, {"new.png": 70}), **files)
     page.reload()
+    page.wait_for_selector(".card")
     assert captions(page) == ['un café, "noir"', "shade 50", "shade 70", "shade 90"]
     statuses = ["Corrected", "Accepted", "Confidence 70%", "Confidence 90%"]
     assert page.locator(".score").all_text_contents() == statuses
