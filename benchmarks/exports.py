@@ -22,7 +22,8 @@ from processes import in_own_process
 
 import keras_caption as kc
 from keras_caption.cli.options import positive
-from keras_caption.data.images import find_images, load_pixels
+from keras_caption.images.folders import find_images
+from keras_caption.images.photos import load_pixels
 from keras_caption.metrics.scores import image_scores
 
 EXPORTS = {

@@ -4,7 +4,8 @@
                                  [--peer-python PYTHON | --no-peer]
 
 CAPTIONS.json holds the photos' references, in COCO's layout. Our commands are timed from start to
-exit, once downloads and the conversion are done. The peer is timed without its start and loading.
+exit, once downloads and the conversion are done, and with no photo known from an earlier run.
+The peer is timed without its start and loading.
 CIDEr favours captions in COCO's style, which the peer was not asked to imitate.
 Run it on an idle machine.
 """
@@ -13,20 +14,24 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import keras_caption as kc
+from keras_caption.backend import usable_cores
 from keras_caption.cli.options import positive
-from keras_caption.data.images import find_images
+from keras_caption.files import cache_folder
+from keras_caption.images.folders import find_images
 from keras_caption.presets import DEFAULT_PRESET
-from keras_caption.workflows.library.pipeline import usable_cores
 
 
 @dataclass
@@ -48,14 +53,36 @@ class Contender:
         return 100 * (kc.score(self.captions, references, meteor=False)["cider"] or 0)
 
 
+@contextmanager
+def cache_without_summaries() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, cache_in(Path(folder)):
+        yield
+
+
+@contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """For this process and its children. It shares only the conversions with the usual cache."""
+    usual = cache_folder().absolute()
+    (usual / "fast").mkdir(parents=True, exist_ok=True)
+    if not (folder / "fast").exists():
+        (folder / "fast").symlink_to(usual / "fast")
+    os.environ["KERAS_CAPTION_CACHE"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["KERAS_CAPTION_CACHE"] = str(usual)
+
+
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
 def caption(path: Path, options: tuple[str, ...]) -> tuple[float, dict[str, str]]:
-    start = time.perf_counter()
-    lines = output_of(sys.executable, "-m", "keras_caption", "caption", path, "--json", *options)
-    taken, rows = time.perf_counter() - start, map(json.loads, lines.splitlines())
+    command = (sys.executable, "-m", "keras_caption", "caption", str(path), "--json", *options)
+    with cache_without_summaries():
+        start = time.perf_counter()
+        lines = output_of(*command)
+        taken, rows = time.perf_counter() - start, map(json.loads, lines.splitlines())
     return taken, {Path(row["image"]).name: row["caption"] for row in rows}
 
 

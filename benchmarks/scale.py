@@ -21,8 +21,8 @@ from processes import in_own_process
 
 
 def repeat_photos(data: Path, source: Path, count: int) -> None:
-    from keras_caption.data.readers.example import Options
-    from keras_caption.data.readers.source import read_source
+    from keras_caption.readers.examples import read_source
+    from keras_caption.readers.schema import Options
 
     examples, _ = read_source(data, Options())
     (source / "photos").mkdir(parents=True)

@@ -24,8 +24,7 @@ from tutorial_baseline import TutorialModel
 
 import keras_caption as kc
 from keras_caption.data.feature_cache import parse_features, write_features
-from keras_caption.data.rows import plan_rows
-from keras_caption.data.stream import Stream
+from keras_caption.data.stream import Stream, plan_rows
 from keras_caption.tokens import END
 
 # How many of Flickr8k's 30,000 training captions have 1, 2, 3, ... words.

@@ -8,34 +8,35 @@ from typing import TYPE_CHECKING, Any
 from keras_caption.backend import require_tensorflow
 
 if TYPE_CHECKING:
+    from keras_caption.callbacks.caption_scores import CaptionScores
+    from keras_caption.callbacks.checkpoint import Checkpoint
     from keras_caption.data.prepared import prepare
-    from keras_caption.data.vocabulary import Vocabulary
     from keras_caption.encoders.encoder import Encoder
     from keras_caption.errors import CaptionError
     from keras_caption.export.client import ServingClient
     from keras_caption.layers.decoder import Decoder
-    from keras_caption.metrics.scores import score
     from keras_caption.models.bidirectional import BidirectionalLSTM
-    from keras_caption.models.caption_scores import CaptionScores
     from keras_caption.models.captioner import Captioner
-    from keras_caption.models.checkpoint import Checkpoint
-    from keras_caption.models.loading import load
+    from keras_caption.models.config import load
     from keras_caption.models.multimodal_rnn import MultimodalRNN
     from keras_caption.models.show_and_tell import ShowAndTell
     from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
     from keras_caption.models.transformer import TransformerCaptioner
+    from keras_caption.text.vocabulary import Vocabulary
     from keras_caption.training.schedules import ScheduledSampling
     from keras_caption.workflows.evaluation import evaluate
     from keras_caption.workflows.library.api import caption_library
+    from keras_caption.workflows.library.finding import find
+    from keras_caption.workflows.scoring import score
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULES = {
     "BidirectionalLSTM": "models",
     "CaptionError": "errors",
-    "CaptionScores": "models.caption_scores",
+    "CaptionScores": "callbacks.caption_scores",
     "Captioner": "models",
-    "Checkpoint": "models.checkpoint",
+    "Checkpoint": "callbacks.checkpoint",
     "Decoder": "layers.decoder",
     "Encoder": "encoders.encoder",
     "MultimodalRNN": "models",
@@ -44,14 +45,15 @@ _MODULES = {
     "ShowAndTell": "models",
     "ShowAttendAndTell": "models",
     "TransformerCaptioner": "models",
-    "Vocabulary": "data.vocabulary",
+    "Vocabulary": "text.vocabulary",
     "caption_library": "workflows.library.api",
     "evaluate": "workflows.evaluation",
-    "load": "models.loading",
+    "find": "workflows.library.finding",
+    "load": "models",
     "prepare": "data.prepared",
-    "score": "metrics.scores",
+    "score": "workflows.scoring",
 }
-_WITHOUT_KERAS = ("CaptionError", "ServingClient", "caption_library", "score")
+_WITHOUT_KERAS = ("CaptionError", "ServingClient", "caption_library", "find", "score")
 
 __all__ = [
     "BidirectionalLSTM",
@@ -70,6 +72,7 @@ __all__ = [
     "Vocabulary",
     "caption_library",
     "evaluate",
+    "find",
     "load",
     "prepare",
     "score",

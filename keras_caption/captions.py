@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 
 class _Scored(NamedTuple):
@@ -11,11 +11,23 @@ class _Scored(NamedTuple):
 
 
 class Caption(_Scored):
-    """Unpacks as `(text, score)`. `confidence` is from 0 to 1, or None if the model has none."""
+    """Unpacks as `(text, score)`.
+
+    Attributes:
+        confidence: From 0 to 1, or None if the model has none.
+        keywords: The photo's, best first, or None if the model has no names.
+    """
 
     confidence: float | None = None
+    keywords: tuple[str, ...] | None = None
 
-    def __new__(cls, text: str, score: float, confidence: float | None = None) -> Self:
+    def __new__(
+        cls,
+        text: str,
+        score: float,
+        confidence: float | None = None,
+        keywords: tuple[str, ...] | None = None,
+    ) -> Caption:
         caption = super().__new__(cls, text, score)
-        caption.confidence = confidence
+        caption.confidence, caption.keywords = confidence, keywords
         return caption

@@ -39,6 +39,11 @@ def is_stream(path: PathLike) -> bool:
         found = Path(path).stat()
     except OSError:
         return False
+    except ValueError:  # Every output is asked this first.
+        raise CaptionError(
+            f"Cannot write {os.fspath(path)!r}: no file's name can hold all of those characters. "
+            "Choose another name."
+        ) from None
     is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISFIFO(found.st_mode)
     return is_device or _standard_descriptor(found) is not None
 
@@ -64,8 +69,7 @@ def atomic_path(target: PathLike) -> Iterator[Path]:
         if partial.is_file():
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-            with suppress(OSError):  # There is no old file, or its disk has no permissions.
-                shutil.copymode(target, partial)
+            _copy_ownership(target, partial)
         partial.replace(target)
     finally:
         _remove(partial)
@@ -74,6 +78,12 @@ def atomic_path(target: PathLike) -> Iterator[Path]:
 def write_text(target: PathLike, text: str) -> None:
     with atomic_path(target) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def partial_files(folder: PathLike) -> list[Path]:
+    """What `atomic_path` is writing in a folder, or was when its process was killed."""
+    found = Path(folder).glob(f"{_PARTIAL_PREFIX}*")
+    return [path for path in found if _PARTIAL_NAME.fullmatch(path.name)]
 
 
 @contextmanager
@@ -92,12 +102,20 @@ def locked(folder: PathLike, wait: bool = False) -> Iterator[None]:
         logging.getLogger(__name__).warning("Waiting for the process that writes to %s.", folder)
         lock.acquire(timeout=-1)
     try:
-        for leftover in folder.glob(f"{_PARTIAL_PREFIX}*"):
-            if _PARTIAL_NAME.fullmatch(leftover.name):
-                _remove(leftover)
+        for leftover in partial_files(folder):
+            _remove(leftover)
         yield
     finally:
         lock.release()
+
+
+def _copy_ownership(old: Path, new: Path) -> None:
+    with suppress(OSError):  # There is no old file, or its disk has no permissions.
+        found = old.stat()
+        for owner in (-1, found.st_uid):  # Only root gives a file away, but others keep its group.
+            with suppress(OSError):
+                os.chown(new, owner, found.st_gid)
+        new.chmod(stat.S_IMODE(found.st_mode))
 
 
 def _standard_descriptor(file: os.stat_result) -> int | None:

@@ -6,11 +6,23 @@ Each function takes what a file holds, of any version, and returns it in today's
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import numpy as np
+
+_OPTIONAL_BEFORE_V3 = (
+    "lexicon",
+    "calibration",
+    "training_record",
+    "rehearsal",
+    "doubled_words",
+    "names",
+)
+# Before version 3, each decoder's `detectors` held a copy of these weights.
+_MOVED_IN_V3 = {"photos": "memory", "kernel": "learned_words", "bias": "learned_words"}
 
 _V1_FINGERPRINT = "v1-"
 
@@ -34,6 +46,9 @@ _V1_HARD_ATTENTION_DEFAULTS = {"reinforce_weight": 1.0, "entropy_weight": 0.01}
 
 
 def model_config(config: dict[str, Any]) -> dict[str, Any]:
+    if config["format_version"] > 2:
+        return config
+    config = {**dict.fromkeys(_OPTIONAL_BEFORE_V3), **config}
     if config["format_version"] > 1:
         return config
     fingerprint = config["encoder_fingerprint"]
@@ -61,12 +76,18 @@ def fingerprint_matches(stored: str, present: str, weights: Iterable[Any]) -> bo
     return stored == _V1_FINGERPRINT + hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
 
 
-def layer_keys(stored: Iterable[str], names: Sequence[str]) -> dict[str, str]:
-    """For each of a layer's variables, its key in a `.keras` file."""
-    if "0" not in stored:
-        return {name: name for name in names}
-    order = [name for name in _V1_VARIABLES.split() if name in names]
-    return {name: str(position) for position, name in enumerate(order)}
+def layer_weights(store: Any, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """A layer's weights by name, from Keras's store of its part of a file."""
+    import numpy as np  # `info` needs this module, and starts sooner without NumPy.
+
+    if not store.keys() and set(names) <= _MOVED_IN_V3.keys():
+        first_decoder = next(iter(store.h5_file["decoders"].values()))
+        store, names = first_decoder["detectors/vars"], list(_MOVED_IN_V3)
+    keys = {name: name for name in names}
+    if "0" in store:
+        order = [name for name in _V1_VARIABLES.split() if name in names]
+        keys = {name: str(position) for position, name in enumerate(order)}
+    return {name: np.asarray(store[key]) for name, key in keys.items()}
 
 
 def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
@@ -85,12 +106,40 @@ def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
 def checkpoint_arrays(
     state: dict[str, Any],
     arrays: Mapping[str, np.ndarray],
+    shapes: Mapping[str, Sequence[int]],
+    slots: Sequence[tuple[str, str]],
+) -> dict[str, np.ndarray]:
+    """The arrays by name, given each weight's shape and the optimiser's (weight, slot) pairs."""
+    import numpy as np
+
+    if state["format_version"] > 2:
+        return dict(arrays)
+    if state["format_version"] == 1:
+        arrays = _v1_arrays_by_name(state, arrays, _v2_names(shapes), slots)
+    moved = {}
+    for key, array in arrays.items():
+        if found := re.fullmatch(r"([^/]+)/decoders/\d+/detectors/(\w+)", key):
+            name = f"{_MOVED_IN_V3[found[2]]}/{found[2]}"
+            # Each decoder of a bidirectional transformer had half the memory. The rest is empty.
+            whole = np.zeros(shapes[name], array.dtype)
+            whole[: len(array)] = array
+            key, array = f"{found[1]}/{name}", whole
+        moved[key] = array
+    return moved
+
+
+def _v2_names(weights: Iterable[str]) -> list[str]:
+    kept = [name for name in weights if name.split("/")[0] not in _MOVED_IN_V3.values()]
+    decoders = {name.split("/")[1] for name in kept if name.startswith("decoders/")}
+    return kept + [f"decoders/{n}/detectors/{name}" for n in decoders for name in _MOVED_IN_V3]
+
+
+def _v1_arrays_by_name(
+    state: dict[str, Any],
+    arrays: Mapping[str, np.ndarray],
     weights: Sequence[str],
     slots: Sequence[tuple[str, str]],
 ) -> dict[str, np.ndarray]:
-    """The arrays by name, given the model's weights and the optimiser's (weight, slot) pairs."""
-    if state["format_version"] > 1:
-        return dict(arrays)
     order = _in_v1_order(weights, state["settings"]["architecture"])
     trained = list(dict.fromkeys(weight for weight, _ in slots if weight))
     in_its_place = dict(zip(trained, (name for name in order if name in trained), strict=True))

@@ -13,7 +13,7 @@ from typing import Any
 from keras_caption import migrations
 from keras_caption.errors import CaptionError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 _MAX_CONFIG_BYTES = 50 * 10**6
@@ -50,6 +50,10 @@ def read_config(path: Path) -> dict[str, Any]:
     if not has_weights:
         raise _not_whole(path, "it holds no weights")
     return config
+
+
+def is_calibrated(config: dict[str, Any]) -> bool:
+    return bool(config["calibration"] and config["calibration"].get("is_current", True))
 
 
 def check_before_loading(path: Path) -> None:

@@ -48,7 +48,7 @@ def check_outputs(
         inputs: The files that the job reads. They are gone through only if an output exists.
         overwrite: Allows replacing a file that we did not write, unless it is an input.
     """
-    files = [output for output in outputs if output.folder or not is_stream(output.path)]
+    files = [output for output in outputs if not is_stream(output.path) or output.folder]
     _refuse_clashes(files)
     existing = [(output, found) for output in files if (found := _existing_file(output))]
     _refuse_inputs({(found.st_dev, found.st_ino): output for output, found in existing}, inputs)
@@ -67,6 +67,20 @@ def check_outputs(
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise _unwritable(output, f"{folder} takes no new file ({error.strerror})") from None
+
+
+def marker(kind: str) -> str:
+    """The text by which a file says that we wrote it, and as what, such as "report".
+
+    It goes near the start, where the format has room: a `generator` tag, a picture's comment.
+    """
+    return f"made-by:keras-caption/{kind}"
+
+
+def is_marked(kind: str, unmarked: Recogniser | None = None) -> Recogniser:
+    """Recognises a file by its `marker`. `unmarked` recognises one from a release without them."""
+    has_marker = mentions(marker(kind).encode())
+    return lambda path: has_marker(path) or (unmarked is not None and unmarked(path))
 
 
 def starts_with(*beginnings: bytes) -> Recogniser:
@@ -126,7 +140,7 @@ def _refuse_inputs(
     for path in filter(None, inputs if outputs else ()):
         try:
             found = Path(path).stat()
-        except OSError:
+        except (OSError, ValueError):  # Whatever reads it will say so.
             continue
         if output := outputs.get((found.st_dev, found.st_ino)):
             raise CaptionError(

@@ -15,10 +15,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import keras_caption as kc
-from keras_caption.data.blanks import blank_pictures
-from keras_caption.data.images import load_pixels
+from keras_caption.images.blanks import blank_pictures
+from keras_caption.images.photos import load_pixels
 from keras_caption.training.calibrating import RIGHT_CIDER
-from keras_caption.workflows.trial import Trial
+from keras_caption.workflows.evaluation import Evaluation
 
 BINS = 10
 PHOTOS_BLURRED = 30
@@ -81,9 +81,9 @@ def main() -> None:
     data, model, split = kc.prepare(arguments.data), kc.load(arguments.model), arguments.split
     if model.generator.calibration is None:
         parser.error("the model has no confidence. Call model.calibrate(data) and save it.")
-    trial = Trial.run("The model", model, data, [split], {})
+    trial = Evaluation.run("The model", model, data, [split], {})
     confidence = np.array([caption.confidence for caption in trial.captions])
-    cider = trial.review.image_scores
+    cider = trial.scorecard.image_scores
     right = cider >= RIGHT_CIDER
     some = itertools.islice(data.photos.images(split), PHOTOS_BLURRED)
     pictures = blank_pictures([load_pixels(each, model.encoder.image_size) for each in some], SEED)

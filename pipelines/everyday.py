@@ -16,10 +16,10 @@ from typing import Any
 from text_bridge import summaries
 
 import keras_caption as kc
-from keras_caption.data.images import find_images
 from keras_caption.data.prepared import PreparedData
-from keras_caption.layers.detectors import directions
-from keras_caption.metrics.table import format_scores
+from keras_caption.images.folders import find_images
+from keras_caption.layers.memory import directions
+from keras_caption.metrics.formatting import format_scores
 
 # Chosen on the val split.
 SEARCH = {"beam_width": 5, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
@@ -68,10 +68,9 @@ def packaged(
     search: Mapping[str, Any],
 ) -> kc.Captioner:
     """It remembers `usual_photos`, which are of all kinds, where the captioned ones may lean."""
-    model = trained.extended(trained.vocabulary, dropout=FINE_TUNING_DROPOUT)
-    (decoder,) = model.decoders
-    usual = summaries(usual_photos[: decoder.sizes.memory], model.encoder)
-    decoder.detectors.store(directions(model.standardize(usual[:, None])).numpy())
+    model = trained.extended(trained.vocabulary, dropout=FINE_TUNING_DROPOUT, rehearse=False)
+    usual = summaries(usual_photos[: model.memory.size], model.encoder)
+    model.memory.store(directions(model.standardize(usual[:, None])).numpy())
     model.set_search_defaults(**search)
     del model.metadata["started_from"]
     model.metadata["trained_on"] = {

@@ -1,4 +1,4 @@
-"""Measures `learn` on the preset everyday: from 96 names alone, and from ten photos of a concept.
+"""Measures `learn` on a preset: from 96 names alone, and from ten photos of a concept.
 
 python pipelines/everyday_new_words.py UNKNOWN_THINGS ORDINARY FLICKR8K
 
@@ -19,10 +19,10 @@ from statistics import fmean
 from novel_concepts import ALL_WORDS, CONCEPTS, share_doubled
 
 import keras_caption as kc
-from keras_caption.data.images import find_images
 from keras_caption.data.prepared import PreparedData
+from keras_caption.images.folders import find_images
+from keras_caption.metrics.concepts import mentions, word_scores
 from keras_caption.metrics.scores import score_captions
-from keras_caption.metrics.words import mentions, word_scores
 from keras_caption.workflows.evaluation import write_captions
 
 PHOTOS, SENTENCES = 10, 12

@@ -17,8 +17,8 @@ import numpy as np
 from everyday import finish, packaged, scored
 
 import keras_caption as kc
-from keras_caption.data.images import find_images
 from keras_caption.data.prepared import PreparedData
+from keras_caption.images.folders import find_images
 
 ENCODER = "dinov2-small-summary"
 SEARCH = {"beam_width": 3, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
@@ -62,9 +62,9 @@ def with_teachers_captions(labels: Labels, teacher: kc.Captioner) -> Labels:
 
 def first_student(data: PreparedData, teacher: kc.Captioner) -> kc.Captioner:
     """The teacher's decoder, reading a linear guess at the teacher's summary."""
-    sizes = {**teacher.blueprint.arguments, "dropout": 0.2}
+    sizes = {**teacher.config.arguments, "dropout": 0.2}
     student = kc.TransformerCaptioner(teacher.vocabulary, ENCODER, _memory_size=MEMORY, **sizes)
-    student.blueprint.training_record = teacher.blueprint.training_record
+    student.config.training_record = teacher.config.training_record
     student.set_search_defaults(**SEARCH)
     packed = summaries_of(data, student)
     student.standardize.adapt(packed)

@@ -1,4 +1,4 @@
-"""What fine-tuning `everyday` on 300 photos of Flickr8k gains there, and what it costs elsewhere.
+"""What fine-tuning `general` on 300 photos of Flickr8k gains there, and what it costs elsewhere.
 
 python pipelines/fine_tuning.py FLICKR8K EVERYDAY --out runs
 """
@@ -15,7 +15,7 @@ import keras_caption as kc
 from keras_caption.files import write_text
 
 EVERY = 20  # of the 6,000 training photos
-RUNS = {"rehearsed": [], "not-rehearsed": ["--no-rehearsal"]}
+RUNS = {"not-rehearsed": [], "rehearsed": ["--rehearsal"]}
 
 
 def write_sample(flickr8k: Path, table: Path) -> None:
@@ -34,11 +34,9 @@ def main() -> None:
     write_sample(arguments.flickr8k, table)
     for run, options in RUNS.items():
         source = [table, "--images", arguments.flickr8k]
-        keras_caption(
-            "train", *source, "--from", "everyday", "--out", arguments.out / run, *options
-        )
+        keras_caption("train", *source, "--from", "general", "--out", arguments.out / run, *options)
     splits = kc.prepare(arguments.flickr8k), scored(arguments.everyday, "val")
-    for name in ("everyday", *(arguments.out / run for run in RUNS)):
+    for name in ("general", *(arguments.out / run for run in RUNS)):
         model = kc.load(name)
         there, elsewhere = (kc.evaluate(model, data, "val", meteor=False) for data in splits)
         print(

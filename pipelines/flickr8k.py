@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from commands import keras_caption
 
 import keras_caption as kc
-from keras_caption.metrics.table import format_scores
+from keras_caption.metrics.formatting import format_scores
 
 
 class Recipe(NamedTuple):

@@ -17,7 +17,7 @@ from commands import keras_caption
 import keras_caption as kc
 from keras_caption.data.prepared import PreparedData
 from keras_caption.files import write_text
-from keras_caption.metrics.intervals import bootstrap_interval
+from keras_caption.metrics.scores import bootstrap_interval
 
 _BLSTM = "--architecture blstm --epochs 5 --units 192 --embedding-dim 192"
 RUNS = {

@@ -19,13 +19,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import keras_caption as kc
-from keras_caption.data.manifest import Entry
 from keras_caption.data.prepared import PreparedData
-from keras_caption.data.tokenizer import count_words
 from keras_caption.files import write_text
+from keras_caption.manifest import Entry
+from keras_caption.metrics.concepts import mentions, plain_words, word_scores
 from keras_caption.metrics.scores import score_captions
-from keras_caption.metrics.words import mentions, plain_words, word_scores
-from keras_caption.new_words.lesson import Lesson
+from keras_caption.naming.lesson import Lesson
+from keras_caption.text.tokenizer import count_words
 from keras_caption.workflows.evaluation import write_captions
 
 CONCEPTS = {
@@ -113,7 +113,7 @@ class Experiment:
             images, captions = zip(*(self._examples[name] for name in names), strict=True)
             used = count_words([text for texts in captions for text in texts])
             words = [word for word in CONCEPTS[concept] if used[word]]
-            model = model.taught(Lesson(words, np.stack(images), captions, photos=(), **method))
+            model = model.taught(Lesson(words, np.stack(images), captions, **method))
         return model
 
     def fine_tuned(self, model: kc.Captioner, draw: dict[str, list[str]]) -> kc.Captioner:

@@ -9,7 +9,7 @@ import argparse
 import time
 
 import keras_caption as kc
-from keras_caption.metrics.words import mentions, word_scores
+from keras_caption.metrics.concepts import mentions, word_scores
 from keras_caption.workflows.evaluation import write_captions
 
 WORD, PHOTOS = "sink", 10

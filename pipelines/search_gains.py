@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import keras_caption as kc
-from keras_caption.metrics.review import Review
+from keras_caption.metrics.scorecard import Scorecard
 from keras_caption.models.captioning import Captioning
 
 HEADINGS = (
@@ -36,7 +36,7 @@ def differing_words(one: str, other: str) -> int:
 def figures(beams: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> list[str]:
     """The best is the caption that scores highest, as if a reader had chosen it."""
     places = range(min(map(len, beams)))
-    reviews = [Review([beam[n] for beam in beams], references, meteor=False) for n in places]
+    reviews = [Scorecard([beam[n] for beam in beams], references, meteor=False) for n in places]
     ciders = 100 * np.array([review.image_scores for review in reviews])
     pairs = (pair for beam in beams for pair in itertools.combinations(beam, 2))
     differences = np.array([differing_words(*pair) for pair in pairs])

@@ -1,6 +1,6 @@
 """Fits the bridge from SigLIP's text embeddings to its photos' summaries, which the package ships.
 
-python pipelines/text_bridge.py EVERYDAY --out keras_caption/encoders/siglip_bridge.npz
+python pipelines/text_bridge.py EVERYDAY --out keras_caption/encoders/siglip/bridge.npz
 
 EVERYDAY is the folder that everyday_data.py writes.
 """
@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import keras_caption as kc
-from keras_caption.data.images import find_images, load_pixels
-from keras_caption.data.readers.example import Options
-from keras_caption.data.readers.scenes import read_scenes
-from keras_caption.encoders.siglip_text import TextTower
+from keras_caption.encoders.siglip.text import TextTower
 from keras_caption.encoders.text import Bridge
+from keras_caption.images.folders import find_images
+from keras_caption.images.photos import load_pixels
+from keras_caption.readers.examples import read_scenes
+from keras_caption.readers.schema import Options
 
 PAIRS, SCENES, SINGLE_CAPTIONS = 8_000, 8_000, 3_000
 

@@ -1,17 +1,21 @@
 import functools
+import gc
 import itertools
 import os
-import shutil
 
+import filelock
 import keras
 import pytest
 import tensorflow as tf
 
 import keras_caption as kc
 from tests import support
+from tests.browsers import browser, downloaded, downloads_folder, tabs  # noqa: F401
 
 # Threads cost tiny models more than they give.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Tracing makes so many lasting objects that frequent collections only search them again.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,30 +66,46 @@ def held_out(private_cache):
 
 
 @pytest.fixture(scope="session")
-def trained(ball_data, held_out):
-    """Architecture to a model that has learned the balls. Shared, so tests must not change it.
+def shared(tmp_path_factory):
+    """(name, make) to the path that `make(path)` has written, once for all of this run's workers.
+
+    Tests must not change it.
+    """
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared"
+    folder.mkdir(exist_ok=True)
+
+    def path_of(name, make):
+        path, done = folder / name, folder / f"{name}.done"
+        with filelock.FileLock(folder / f"{name}.lock"):
+            if not done.exists():
+                make(path)
+                done.touch()
+        return path
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def trained_file(shared, ball_data, held_out):
+    """Architecture to the file of a model that has learned the balls, with its optimiser.
 
     Only `mrnn` gives a confidence.
     """
 
-    @functools.cache
-    def train(architecture):
+    def train(architecture, path):
         model = support.tiny_model(architecture, ball_data.vocabulary)
         model.compile(learning_rate=0.02)
-        model.fit(ball_data.dataset("train", model, batch_size=8).repeat(150), verbose=0)
+        batches = ball_data.dataset("train", model, batch_size=8)
+        model.fit(batches.cache().repeat(150), verbose=0)
         if architecture == "mrnn":
             model.calibrate(held_out)
-        return model
+        model.save(path)
 
-    return train
+    return lambda name: shared(f"{name}.keras", functools.partial(train, name))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
+@pytest.fixture(scope="session")
+def trained(trained_file):
+    """Architecture to the model of `trained_file`. Shared, so tests must not change it."""
+    return functools.cache(lambda architecture: keras.saving.load_model(trained_file(architecture)))

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
-from keras_caption.data.images import load_pixels
 from keras_caption.encoders.registry import ENCODERS, EncoderSpec
+from keras_caption.images.photos import load_pixels
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -16,13 +16,15 @@ import keras_caption as kc
 from keras_caption import migrations, presets
 from keras_caption.cli.main import build_parser, main
 from keras_caption.encoders.registry import ENCODERS
-from keras_caption.encoders.siglip_text import BRIDGE_FILE
+from keras_caption.encoders.siglip.text import BRIDGE_FILE
 from keras_caption.encoders.text import Bridge, TextEncoder
 from keras_caption.presets import PRESETS, model_path
 from tests import support
+from tests.naming import banks
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"keras-caption [a-z].*")
 
 
 def stand_in_network(spec, pretrained):
@@ -43,7 +45,7 @@ def stand_in_text_encoder():
     return TextEncoder("stand-in", lambda: tower, Bridge.read(BRIDGE_FILE))
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def stand_in_encoders(monkeypatch):
     """The presets' encoders become one cheap layer, which passes for the real one."""
     for name in ("dinov2-small", "dinov2-small-summary", "siglip-base"):
@@ -51,21 +53,25 @@ def stand_in_encoders(monkeypatch):
         builders = {"builder": f"{__name__}:stand_in_network", "text_builder": text}
         monkeypatch.setitem(ENCODERS, name, dataclasses.replace(ENCODERS[name], **builders))
     monkeypatch.setattr(migrations, "fingerprint_matches", lambda *arguments: True)
+    tower = "keras_caption.workflows.library.finding.QuantisedTextTower"
+    monkeypatch.setattr(tower, lambda: lambda text: np.ones(ENCODERS["tiny"].channels))
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def small_default_preset(tmp_path_factory, monkeypatch):
     """A tiny model of the same kind stands in, as fine-tuning the real one takes minutes."""
     folder = tmp_path_factory.mktemp("presets")
     files = {name: model_path(name) for name in PRESETS}
     files["everyday"] = files["everyday-small"] = support.FIXTURES / "models-v2" / "summary.keras"
+    files["general"] = support.FIXTURES / "models-v3" / "named.keras"
+    monkeypatch.setattr("keras_caption.naming.names.embed", banks.embed)
     for name, file in files.items():
         (folder / f"{name}.keras").symlink_to(file)
     monkeypatch.setattr(presets, "FOLDER", folder)
 
 
-@pytest.fixture(autouse=True)
-def users_files(tmp_path, monkeypatch):
+@pytest.fixture
+def users_files(tmp_path, monkeypatch, stand_in_encoders, small_default_preset):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
     (tmp_path / "samples").symlink_to(support.ROOT / "samples")
@@ -87,31 +93,52 @@ def users_files(tmp_path, monkeypatch):
     (tmp_path / "references.json").write_text(json.dumps(references))
 
 
+def commands_in(code):
+    return [shlex.split(line, comments=True)[1:] for line in COMMAND.findall(code)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, monkeypatch):
-    """Those that need a server are only parsed; tests/export runs the client."""
-    monkeypatch.setattr("keras_caption.metrics.scores.meteor_score", lambda *arguments: None)
+def test_examples_parse_and_links_lead_somewhere(page):
     text = page.read_text()
-    names = {"kc": kc, "__name__": __name__}
-    if "```python" in text:
-        names.update(model=kc.load("flickr8k-small"), data=kc.prepare("my-photos"))
     for language, code in BLOCK.findall(text):
         if language == "python":
-            compiled = compile(code, page.name, "exec")
-            if "ServingClient" not in code:
-                exec(compiled, names)
-            continue
-        for line in re.findall(r"keras-caption [a-z].*", code):
-            arguments = shlex.split(line, comments=True)[1:]
-            build_parser().parse_args(arguments)
-            assert "--server" in arguments or main(arguments) == 0, line
+            compile(code, page.name, "exec")
+        else:
+            for arguments in commands_in(code):
+                build_parser().parse_args(arguments)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         assert not anchor or f"#-{anchor}\n" in linked.read_text().lower().replace(" ", "-"), anchor
 
 
-def test_the_notebook_goes_from_photos_to_both_exports(tmp_path):
+def test_the_index_leads_to_every_page():
+    index = support.ROOT / "docs" / "index.md"
+    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", index.read_text()))
+    assert linked == {page.name for page in index.parent.glob("*.md")} - {index.name}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, users_files, monkeypatch):
+    """Except those that need a server; tests/export runs the client."""
+    monkeypatch.setattr("keras_caption.metrics.scores.meteor_score", lambda *arguments: None)
+    text = page.read_text()
+    names = {"kc": kc, "__name__": __name__}
+    if "```python" in text:
+        names.update(model=kc.load("flickr8k-small"), data=kc.prepare("my-photos"))
+    for language, code in BLOCK.findall(text):
+        if language == "sh":
+            for arguments in commands_in(code):
+                assert "--server" in arguments or main(arguments) == 0, arguments
+        elif "ServingClient" not in code:
+            exec(compile(code, page.name, "exec"), names)
+
+
+@pytest.mark.slow
+def test_the_notebook_goes_from_photos_to_both_exports(users_files, tmp_path):
     notebook = nbformat.read(support.ROOT / "pipelines" / "colab.ipynb", as_version=4)
     nbformat.validate(notebook)
     install, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")

@@ -96,3 +96,24 @@ def test_redirected_standard_output_is_written_into(capfd):
     check_outputs([results("/dev/stdout")])
     write_text("/dev/stdout", "ours")
     assert capfd.readouterr().out == "before ours"
+
+
+def test_a_name_that_no_file_can_have_is_a_mistake(tmp_path):
+    for name in ("a\0.json", "a\ud800.json"):
+        for folder in (False, True):
+            with pytest.raises(CaptionError, match="Choose another name"):
+                check_outputs([Output(tmp_path / name, "--out", folder=folder)])
+        with pytest.raises(CaptionError, match="Choose another name"):
+            write_text(tmp_path / name, "")
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
+def test_a_replaced_file_keeps_its_owner(tmp_path):
+    (path := tmp_path / "table.csv").touch(0o640)
+    os.chown(path, 1234, 5678)
+    write_text(path, "new")
+    assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777) == (
+        1234,
+        5678,
+        0o640,
+    )

@@ -18,10 +18,11 @@ def test_every_public_name_exists():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_are_small_and_have_a_card(preset):
-    assert model_path(preset).stat().st_size < (45_000_000 if preset == "everyday" else 25_000_000)
+    assert model_path(preset).stat().st_size < (25_000_000 if "flickr" in preset else 45_000_000)
     assert preset in model_path(preset).with_name("MODEL_CARD.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_captions_a_photo_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(support.ROOT / "keras_caption", source / "keras_caption")
@@ -29,12 +30,14 @@ def test_the_wheel_captions_a_photo_outside_the_checkout(tmp_path):
         shutil.copy(support.ROOT / name, source)
     build = [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    (built,) = tmp_path.glob("*.whl")
+    assert built.stat().st_size < 100_000_000  # PyPI's limit
+    with zipfile.ZipFile(built) as wheel:
         wheel.extractall(site)
-    assert (site / "keras_caption" / "pictures" / "report.html").exists()
+    assert (site / "keras_caption" / "visualization" / "report.html").exists()
     assert (site / "keras_caption" / "export" / "page" / "index.html").exists()
-    assert (site / "keras_caption" / "encoders" / "siglip_bridge.npz").exists()
-    photos = [support.ROOT / "samples" / f"{name}.jpg" for name in ("cat", "coffee")]
+    assert (site / "keras_caption" / "encoders" / "siglip" / "bridge.npz").exists()
+    photos = [support.ROOT / "samples" / f"{name}.jpg" for name in ("cat", "horse")]
     command = [sys.executable, "-m", "keras_caption", "caption", *photos]
     result = subprocess.run(command, cwd=site, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

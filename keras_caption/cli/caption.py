@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_caption.captions import Caption
 from keras_caption.cli import options
-from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
+from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
-from keras_caption.workflows.library.destinations import SIDECAR_KINDS, Files
-from keras_caption.workflows.library.wording import Wording
 
 if TYPE_CHECKING:
     from keras_caption.workflows.library.job import Summary
     from keras_caption.workflows.library.pipeline import Provider
+    from keras_caption.workflows.library.run_options import LibraryOptions
 
-_SAMPLING = ("temperature", "top_k", "top_p", "seed")
-_FILES = ("out", "sidecar", "report")
+_SETTINGS = ("ensemble", "include", "sample", "temperature", "top_k", "top_p", "seed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +41,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fast", action="store_true", default=None, help="run the model's quantised TFLite form")
     add("--prefix", default="", metavar="TEXT", help="text to put in front of each caption")
     add("--min-confidence", type=float, metavar="X", help="leave less confident captions empty")
+    add("--keywords", action="store_true", help="add words for each photo's things and place")
+    add(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave out the files and folders that match this glob; may be given several times",
+    )
     options.add_json(parser)
-    options.add_overwrite(parser)
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace the captions in sidecars, even a person's, and files of another kind",
+    )
     add = parser.add_argument_group("files (the same command carries on)").add_argument
-    add("--out", metavar="FILE", help="a .csv, .tsv or .jsonl table; its rows are always kept")
-    add("--sidecar", choices=SIDECAR_KINDS, help="a file beside each photo that has no caption")
+    add("--out", metavar="FILE", help="a .csv, .tsv or .jsonl table; your corrections are kept")
+    add("--sidecar", choices=("txt", "xmp"), help="a file beside each photo")
+    add("--alt-text", action="store_true", help="put the caption into XMP's alt text too")
+    add("--lightroom", action="store_true", help="name a raw file's sidecar photo.xmp")
     add("--report", metavar="FILE", help="an HTML page on which to review and correct captions")
     add("--encoding", metavar="NAME", help="that of a table that was saved again, such as cp1252")
     options.add_search(parser)
@@ -59,22 +73,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """A photo that cannot be read is named and costs no other its caption; the exit code is 1."""
-    from keras_caption.workflows.library.attention import AttentionFolder
+    from keras_caption.images.folders import find_photos
     from keras_caption.workflows.library.job import caption_photos
-    from keras_caption.workflows.library.photos import find_photos
     from keras_caption.workflows.library.providers import KerasProvider
+    from keras_caption.workflows.library.run_options import LibraryOptions
 
-    check_whole_number("--num-captions", arguments.num_captions, 1, MAX_BEAM_WIDTH)
-    _refuse_conflicts(arguments)
-    files = Files(**options.given(arguments, (*_FILES, "overwrite", "encoding")))
-    wording = Wording(arguments.prefix, arguments.min_confidence)
-    photos, missing = find_photos(arguments.paths)
-    for problem in missing.values():
-        print(f"error: {problem}", file=sys.stderr)
+    names = tuple(field.name for field in dataclasses.fields(LibraryOptions))
+    wanted = LibraryOptions(**options.given(arguments, names))
+    if (
+        wanted.keywords
+        and wanted.sidecar == "txt"
+        and not (wanted.out or wanted.report or arguments.json)
+    ):
+        raise CaptionError(
+            "A text sidecar has no room for --keywords. Add --out, or use --sidecar xmp."
+        )
+    provider, pictures = _provider(arguments, wanted), None
+    found = find_photos(arguments.paths, arguments.skip)
+    photos = found.photos
+    _say(*(f"error: {problem}" for problem in found.problems.values()))
     if not photos:
-        return 1
-    provider, pictures = _provider(arguments, files), None
+        _say(found.passed_over_line())
+        return int(bool(found.problems))
     if arguments.attention and isinstance(provider, KerasProvider):
+        from keras_caption.workflows.library.attention_folder import AttentionFolder
+
         pictures = AttentionFolder(arguments.attention, photos, provider.attention_picture)
         photos = pictures.photos
 
@@ -82,86 +105,60 @@ def run(arguments: argparse.Namespace) -> int:
         if pictures:
             pictures.add(photo)
         for caption in captions:
+            keywords = list(caption.keywords or ())
             if arguments.json:
                 record = {"image": str(photo), "caption": caption.text, "score": caption.score}
-                options.print_json({**record, "confidence": caption.confidence})
-            elif not files.wanted:
-                print(f"{photo}\t{caption.text}", flush=True)
+                more = {"keywords": keywords} if wanted.keywords else {}
+                options.print_json({**record, "confidence": caption.confidence, **more})
+            elif not wanted.writes_files:
+                column = f"\t{', '.join(keywords)}" if wanted.keywords else ""
+                print(f"{photo}\t{caption.text}{column}", flush=True)
 
-    summary = caption_photos(
-        photos, provider, files, wording, show, pictures.outputs if pictures else ()
-    )
-    _sum_up(summary, files, wording)
-    return int(bool(missing or summary.problems))
-
-
-def _refuse_conflicts(arguments: argparse.Namespace) -> None:
-    sampling = ("sample", *_SAMPLING)
-    local = (
-        "model",
-        "ensemble",
-        "fast",
-        "include",
-        "attention",
-        *options.SEARCH_OPTIONS,
-        *sampling,
-    )
-    several = ("num_captions",) if arguments.num_captions > 1 else ()
-    for these, those, reason in (
-        (("server",), local, "a server's model and search are fixed when it is exported"),
-        (
-            sampling,
-            ("include", "attention", "beam_width", "diversity"),
-            "that belongs to the beam search",
-        ),
-        (("fast",), ("include", "attention", *sampling), "the TFLite form only searches"),
-        (("fast",), ("ensemble",), "the TFLite form holds one model"),
-        (("min_confidence",), ("ensemble",), "an ensemble has no confidence"),
-        (several, _FILES, "that holds one caption for each photo"),
-    ):
-        first, second = options.given(arguments, these), options.given(arguments, those)
-        if first and second:
-            one, other = (f"--{next(iter(names)).replace('_', '-')}" for names in (first, second))
-            raise CaptionError(f"{one} cannot go with {other}: {reason}. Leave one out.")
+    outputs = pictures.outputs if pictures else ()
+    could_be_fast = not options.given(arguments, (*_SETTINGS, "attention", "fast", "server"))
+    summary = caption_photos(photos, provider, wanted, show, outputs, could_be_fast)
+    _say(*_sum_up(summary, wanted), found.passed_over_line())
+    return int(bool(found.problems or summary.problems))
 
 
-def _provider(arguments: argparse.Namespace, files: Files) -> Provider:
-    from keras_caption.workflows.library.providers import KerasProvider, ServerProvider
+def _provider(arguments: argparse.Namespace, wanted: LibraryOptions) -> Provider:
+    from keras_caption.workflows.library.api import provider_for
 
+    check_whole_number("--num-captions", arguments.num_captions, 1, MAX_BEAM_WIDTH)
+    server = None
     if arguments.server:
         from keras_caption.export.client import ServingClient
 
-        client = ServingClient(arguments.server, **options.given(arguments, ("timeout",)))
-        return ServerProvider(client, arguments.num_captions)
-    settings = files.search_defaults | options.search_settings(arguments)
-    sampling = options.given(arguments, _SAMPLING)
-    if arguments.fast:
-        from keras_caption.workflows.library.fast import FastProvider
+        server = ServingClient(arguments.server, **options.given(arguments, ("timeout",)))
+    settings = options.search_settings(arguments) | options.given(arguments, _SETTINGS)
+    return provider_for(
+        wanted,
+        settings,
+        model=arguments.model,
+        server=server,
+        fast=bool(arguments.fast),
+        attention=bool(arguments.attention),
+        num_captions=arguments.num_captions,
+    )
 
-        return FastProvider(arguments.model, settings, arguments.num_captions)
-    SamplingSettings(**{name: value for name, value in sampling.items() if name != "seed"})
-    settings |= sampling | options.given(arguments, ("include", "ensemble"))
-    sample = bool(sampling or arguments.sample)
-    return KerasProvider(arguments.model, settings, arguments.num_captions, sample)
 
-
-def _sum_up(summary: Summary, files: Files, wording: Wording) -> None:
-    lines = []
-    if files.wanted:
-        lines.append(
+def _sum_up(summary: Summary, wanted: LibraryOptions) -> Iterator[str]:
+    if wanted.writes_files:
+        yield (
             f"Photos: {summary.captioned} captioned, {summary.kept} had a caption already, "
             f"{len(summary.problems)} with an error."
         )
-    if files.sidecar:
-        remedy = " (--overwrite replaces them)" if summary.sidecars_kept else ""
-        lines.append(
-            f"Sidecars: {summary.sidecars_written} written, "
-            f"{summary.sidecars_kept} captions left as they were{remedy}."
-        )
-    if wording.min_confidence is not None:
-        lines.append(
-            f"Left empty, with a confidence below {wording.min_confidence:g}: "
+    if summary.keywords_added:
+        yield f"Keywords added to photos that had a caption: {summary.keywords_added}."
+    if wanted.sidecar:
+        yield f"Sidecars: {summary.sidecars_written} written."
+    if wanted.min_confidence is not None:
+        yield (
+            f"Left empty, with a confidence below {wanted.min_confidence:g}: "
             f"{summary.unsure} of {summary.captioned} photos."
         )
-    for line in lines:
+
+
+def _say(*lines: str) -> None:
+    for line in filter(None, lines):
         print(line, file=sys.stderr)

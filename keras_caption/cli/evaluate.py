@@ -6,7 +6,7 @@ import argparse
 import logging
 
 from keras_caption.cli import options
-from keras_caption.data.manifest import SPLITS
+from keras_caption.manifest import SPLITS
 from keras_caption.presets import DEFAULT_PRESET, model_path
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.results, arguments.report, [*models, *ensemble, arguments.data], overwrite=True
     )
     data = options.load_data(arguments)
-    from keras_caption.models.loading import load
+    from keras_caption.models.config import load
     from keras_caption.workflows.evaluation import default_split, evaluate
 
     model, *others = map(load, models)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from keras_caption.cli import options
 from keras_caption.export.formats import FORMATS, QUANTIZATIONS, export_kind
@@ -28,16 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Prints where the export went."""
-    from keras_caption.export.destinations import choose_destination
-
     kind = export_kind(
         arguments.format, arguments.quantize, arguments.split, arguments.merge_tokens
     )
     settings = options.search_settings(arguments)
-    destination = choose_destination(arguments.out, kind, next_version=True)
+    destination = kind.destination(arguments.out, next_version=True)
     destination.check(arguments.overwrite, inputs=[model_path(arguments.model)])
     model = options.load_model(arguments).pipeline()
     from keras_caption.export.api import write_export
 
     written = write_export(model, kind, destination, **settings)
-    print(written if kind.format == "savedmodel" else arguments.out)
+    print(arguments.out if written == Path(arguments.out) else written)

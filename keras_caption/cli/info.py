@@ -6,8 +6,8 @@ import argparse
 from typing import Any
 
 from keras_caption.cli import options
-from keras_caption.metrics.table import format_scores
-from keras_caption.model_file import read_config
+from keras_caption.metrics.formatting import format_scores
+from keras_caption.model_file import is_calibrated, read_config
 from keras_caption.presets import model_path
 
 
@@ -29,7 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
         "vocabulary_size": len(config["vocabulary"]["words"]),
         "tokenizer": config["vocabulary"]["tokenizer"],
         "search": config["search"],
-        "confidence": bool(config.get("calibration")),
+        "confidence": bool(config["calibration"]),
+        "calibrated": is_calibrated(config),
+        "names": config["names"]["count"] if config["names"] else 0,
         "format_version": config["format_version"],
         "trained_on": None,
         "scores": {},

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from keras_caption.cli import options
-from keras_caption.data.inputs import input_files
 from keras_caption.errors import CaptionError
 from keras_caption.outputs import Output, check_outputs
 
@@ -52,6 +51,8 @@ def _reads_data(arguments: argparse.Namespace) -> bool:
 
 
 def _learn(arguments: argparse.Namespace) -> None:
+    from keras_caption.data.destination import input_files
+
     _check_output(arguments)
     data = None if arguments.data is None else options.load_data(arguments)
     if data is not None:
@@ -66,7 +67,7 @@ def _learn(arguments: argparse.Namespace) -> None:
 
 def _propose(arguments: argparse.Namespace) -> None:
     data, model = options.load_data(arguments), options.load_model(arguments)
-    from keras_caption.new_words.lesson import propose_words
+    from keras_caption.naming.lesson import propose_words
 
     proposed = propose_words(model.vocabulary, data)
     if not proposed:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
     from keras_caption.models import Captioner
 
-SOURCE_OPTIONS = ("images", "encoding", "image_column", "caption_column")
+SOURCE_OPTIONS = ("images", "encoding", "image_column", "caption_column", "language", "text_files")
 SEARCH_OPTIONS = tuple(field.name for field in dataclasses.fields(SearchSettings))
 
 
@@ -81,6 +81,12 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
     group.add_argument("--image-column", metavar="NAME", help="a table's column of file names")
     group.add_argument("--caption-column", metavar="NAME", help="a table's column of captions")
+    group.add_argument("--language", metavar="CODE", help="of several, the one to keep; or all")
+    group.add_argument(
+        "--text-files",
+        choices=("lines", "whole"),
+        help="whether a photo's text file has a caption on each line, or is one caption",
+    )
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:
@@ -107,6 +113,13 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         dest="no_repeat_words",
         default=None,
         help="lifts that rule",
+    )
+    group.add_argument(
+        "--no-names",
+        action="store_false",
+        dest="names",
+        default=None,
+        help="the decoder's own captions, without the model's bank of names",
     )
     group.add_argument("--direction", choices=DIRECTIONS, help="which of two decoders write")
     group.add_argument(
@@ -141,7 +154,7 @@ def search_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(arguments: argparse.Namespace) -> Captioner:
     read_config(model_path(arguments.model))  # Refuses a bad file before TensorFlow is loaded.
-    from keras_caption.models.loading import load
+    from keras_caption.models.config import load
 
     return load(arguments.model)
 
@@ -151,8 +164,7 @@ def load_data(arguments: argparse.Namespace) -> PreparedData:
 
     folder = resolve_data(arguments.data, **given(arguments, SOURCE_OPTIONS))
     require_tensorflow()
-    from keras_caption.data.photo_set import PhotoSet
-    from keras_caption.data.prepared import PreparedData
+    from keras_caption.data.prepared import PhotoSet, PreparedData
 
     return PreparedData(PhotoSet(folder))
 
@@ -162,7 +174,7 @@ def print_json(value: Any) -> None:
 
 
 def print_scores(scores: Mapping[str, float | None], as_json: bool) -> None:
-    from keras_caption.metrics.table import format_scores
+    from keras_caption.metrics.formatting import format_scores
 
     if as_json:
         print_json(scores)

@@ -6,22 +6,29 @@ import argparse
 
 from keras_caption.cli import options
 
+_OPTIONS = ("meteor", "result_column", "image_column", "caption_column", "language", "encoding")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", metavar="RESULTS", help="one caption an image: COCO results JSON, or a table")
-    add("references", metavar="REFERENCES", help="COCO captions JSON, or any other caption file")
+    add(
+        "references",
+        metavar="REFERENCES",
+        nargs="?",
+        help="any caption file or folder; leave it out if RESULTS holds the references too",
+    )
+    add("--result-column", metavar="NAME", help="the results' column of the model's captions")
+    add("--image-column", metavar="NAME", help="the results' column of the images' ids or names")
     add("--caption-column", metavar="NAME", help="the references' column of captions")
+    add("--language", metavar="CODE", help="of references in several, the one to keep; or all")
     add("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
     add("--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which needs Java")
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_caption.data.readers.results import read_references, read_results
-    from keras_caption.metrics.scores import score
+    from keras_caption.workflows.scoring import score
 
-    results = read_results(arguments.results, arguments.encoding)
-    references = read_references(arguments.references, arguments.encoding, arguments.caption_column)
-    paired = {image: references.of(image) for image in results}
-    options.print_scores(score(results, paired, meteor=arguments.meteor), arguments.json)
+    given = options.given(arguments, _OPTIONS)
+    options.print_scores(score(arguments.results, arguments.references, **given), arguments.json)

@@ -60,10 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_overwrite(parser)
     add("--from", dest="start_from", metavar="M", help="fine-tune this preset or .keras file")
     add(
-        "--no-rehearsal",
+        "--rehearsal",
         dest="rehearse",
-        action="store_false",
-        help="let --from forget what the model knew, as for a new domain or language",
+        action=argparse.BooleanOptionalAction,
+        help="keep --from's captions of other photos; default: only for a model without names",
     )
     add("--epochs", **count, help="default: 8 to 40, by the amount of data")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -129,9 +129,8 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_caption.data.prepared import prepare
     from keras_caption.training.devices import use_bfloat16_if_present
     from keras_caption.training.strategies import choose_strategy, workers_of
-    from keras_caption.workflows.run_ending import comparison_with_start
     from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
-    from keras_caption.workflows.training import Plan, train
+    from keras_caption.workflows.training import Plan, comparison_with_start, train
 
     strategy = choose_strategy()
     if not workers_of(strategy).index:  # Before the photos are prepared, which can take long.

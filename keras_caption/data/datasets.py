@@ -1,4 +1,4 @@
-"""From portions of examples to the data set that `model.fit` reads. It changes no model."""
+"""From sources of examples to the data set that `model.fit` reads. It changes no model."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.data import feature_cache
-from keras_caption.data.augment import augment, parse_pixels
-from keras_caption.data.needs import Examples, Needs
-from keras_caption.data.origin import Origin
-from keras_caption.data.portion import Portion
-from keras_caption.data.rows import default_batch_size, plan_rows
-from keras_caption.data.stream import Batch, ReadImages, Stream
+from keras_caption.data.records import image_bytes
+from keras_caption.data.spec import DatasetSpec, Examples, Provenance, Served, Source
+from keras_caption.data.stream import Batch, ReadImages, Stream, default_batch_size, plan_rows
 from keras_caption.errors import CaptionError
+from keras_caption.images.photos import load_pixels
 from keras_caption.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
 
 logger = logging.getLogger(__name__)
@@ -27,8 +25,8 @@ _REHEARSED_PER_SHARD = 32  # Many small shards mix well with the few of a small 
 
 
 def make_dataset(
-    portions: Sequence[Portion],
-    needs: Needs,
+    sources: Sequence[Source],
+    spec: DatasetSpec,
     batch_size: int | None,
     *,
     split: str,
@@ -36,17 +34,19 @@ def make_dataset(
     identity: str,
 ) -> tf.data.Dataset:
     training = split == "train"
-    own = [scene for portion in portions for scene in portion.scenes if scene]
-    photos = sum(bool(scene) for each in portions if not each.deviations for scene in each.scenes)
-    lengths, counts = needs.vocabulary.measure(list(itertools.chain(*own)))
+    own = [scene for source in sources for scene in source.scenes if scene]
+    lengths, counts = spec.vocabulary.measure(list(itertools.chain(*own)))
     _warn_of_lost_words(split, lengths, counts)
     counts[END], captions = np.count_nonzero(lengths), len(lengths)
-    rehearsed = needs.rehearsal(len(own)) if training and needs.rehearsal else None
+    rehearsed = (
+        spec.rehearsal(len(own), _examples(sources)) if training and spec.rehearsal else None
+    )
+    own_sources = sources
     if rehearsed:
-        portions = [*portions, _rehearsed_portion(rehearsed)]
-        more, _ = needs.vocabulary.measure(list(itertools.chain(*rehearsed.scenes)))
+        sources = [*sources, _rehearsed_source(rehearsed)]
+        more, _ = spec.vocabulary.measure(list(itertools.chain(*rehearsed.scenes)))
         lengths = np.append(lengths, more)
-    scenes = [scene for portion in portions for scene in portion.scenes]
+    scenes = [scene for source in sources for scene in source.scenes]
     if batch_size is None:
         batch_size = default_batch_size(sum(map(bool, scenes)))
     if batch_size < 1:
@@ -59,70 +59,71 @@ def make_dataset(
             batch_size,
             rows.batch_size,
         )
-    files = [file for portion in portions for file in portion.files]
+    files = [file for source in sources for file in source.files]
+    served = Served(own_sources, rows.image)
     dataset = Stream(
         files=files,
-        images_per_file=[count for portion in portions for count in portion.images_per_file],
-        read_images=_image_reader(portions, rows.image, needs, training),
+        images_per_file=[count for source in sources for count in source.images_per_file],
+        read_images=_image_reader(sources, rows.image, spec, training),
         rows=rows,
         captions=list(itertools.chain(*scenes)),
-        vocabulary=needs.vocabulary,
+        vocabulary=spec.vocabulary,
         weight=rows.steps / float(lengths.sum() + np.count_nonzero(lengths)),
-        epoch_seed=needs.epoch_seed if training else None,
-        few_shapes=needs.few_shapes,
-        workers=needs.workers,
+        epoch_seed=spec.epoch_seed if training else None,
+        few_shapes=spec.few_shapes,
+        workers=spec.workers,
+        on_batch=served.note,
     ).dataset()
-    return Origin(
-        owner=needs.owner,
+    return Provenance(
+        owner=spec.owner,
         name=name,
         identity=identity,
-        images=photos,
         captions=captions,
         batch_size=batch_size,
         steps=rows.steps,
         rehearses=rehearsed is not None,
         token_counts=counts,
         files=files,
-        examples=functools.partial(_examples, portions),
+        examples=functools.partial(_examples, sources),
         scenes=own,
-        photos=lambda: (photo for portion in portions for photo in portion.photos()),
+        served=served,
     ).attached_to(dataset)
 
 
-def _rehearsed_portion(examples: Examples) -> Portion:
+def _rehearsed_source(examples: Examples) -> Source:
     starts = range(_REHEARSED_PER_SHARD, len(examples.features), _REHEARSED_PER_SHARD)
     shards = np.split(examples.features, starts)
-    return Portion(feature_cache.stored(shards), list(map(len, shards)), examples.scenes)
+    return Source(feature_cache.stored(shards), list(map(len, shards)), examples.scenes)
 
 
-def _examples(portions: Sequence[Portion]) -> Iterator[Examples]:
-    for portion in portions:
-        yield from portion.examples() if portion.examples else ()
+def _examples(sources: Sequence[Source]) -> Iterator[Examples]:
+    for source in sources:
+        yield from source.examples() if source.examples else ()
 
 
 def _image_reader(
-    portions: Sequence[Portion], image_of_row: np.ndarray, needs: Needs, training: bool
+    sources: Sequence[Source], image_of_row: np.ndarray, spec: DatasetSpec, training: bool
 ) -> ReadImages:
-    size, shape = needs.encoder.image_size, needs.encoder.feature_shape
-    portion_of_image = np.repeat(range(len(portions)), [len(each.scenes) for each in portions])
+    size, shape = spec.encoder.image_size, spec.encoder.feature_shape
+    source_of_image = np.repeat(range(len(sources)), [len(each.scenes) for each in sources])
     # The row after the last is the empty one that fills short batches.
-    portion_of_row = np.append(portion_of_image[image_of_row], -1)
+    source_of_row = np.append(source_of_image[image_of_row], -1)
 
     def pixels(records: tf.Tensor, rows: tf.Tensor, seed: tf.Tensor) -> Batch:
-        decoded = tf.ensure_shape(parse_pixels(records, size), [None, size, size, 3])
-        changed = augment(decoded, rows, seed) if training else decoded
+        decoded = tf.ensure_shape(_parse_pixels(records, size), [None, size, size, 3])
+        changed = _augment(decoded, rows, seed) if training else decoded
         return {"pixels": tf.ensure_shape(changed, decoded.shape)}
 
     def features(records: tf.Tensor, rows: tf.Tensor, seed: tf.Tensor) -> Batch:
         packed = feature_cache.parse_features(records, shape)
-        for index, portion in enumerate(portions):
-            if portion.deviations:
-                deviations = portion.deviations(_normal_noise(rows, seed, shape[1]))
-                applies = tf.gather(portion_of_row == index, rows)[:, None]
+        for index, source in enumerate(sources):
+            if source.deviations:
+                deviations = source.deviations(_normal_noise(rows, seed, shape[1]))
+                applies = tf.gather(source_of_row == index, rows)[:, None]
                 packed += tf.cast(tf.where(applies, deviations, 0.0), packed.dtype)[:, None]
         return {"features": packed}
 
-    return pixels if needs.encoder.trainable else features
+    return pixels if spec.encoder.trainable else features
 
 
 def _normal_noise(rows: tf.Tensor, seed: tf.Tensor, width: int) -> tf.Tensor:
@@ -153,3 +154,36 @@ def _warn_of_lost_words(split: str, lengths: np.ndarray, counts: np.ndarray) -> 
             split,
             MAX_CAPTION_TOKENS,
         )
+
+
+def _parse_pixels(records: tf.Tensor, size: int) -> tf.Tensor:
+    """Records `[images]` to uint8 `[images, size, size, 3]`. An empty record gives zeros."""
+    present = tf.where(records != "")
+    photos = image_bytes(tf.gather_nd(records, present))
+
+    def decode(photos: np.ndarray) -> np.ndarray:
+        pixels = [load_pixels(photo, size) for photo in photos]
+        return np.array(pixels, np.uint8).reshape(-1, size, size, 3)
+
+    # Pillow decodes, as it does when captioning: TensorFlow knows neither HEIC nor EXIF.
+    pixels = tf.numpy_function(decode, [photos], tf.uint8, stateful=False)
+    return tf.scatter_nd(present, pixels, [tf.size(records, tf.int64), size, size, 3])
+
+
+def _augment(pixels: tf.Tensor, rows: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """A random crop and exposure per row. No flip or hue: captions name sides and colours."""
+    draws = tf.map_fn(
+        lambda row: tf.random.stateless_uniform([5], tf.stack([seed, row])),
+        rows,
+        fn_output_signature=tf.float32,
+    )
+    extent = 0.8 + 0.2 * draws[:, :2]
+    corner = (1 - extent) * draws[:, 2:4]
+    cropped = tf.image.crop_and_resize(
+        pixels,
+        tf.concat([corner, corner + extent], axis=1),
+        tf.range(tf.shape(pixels)[0]),
+        tf.shape(pixels)[1:3],
+    )
+    exposure = 0.85 + 0.3 * draws[:, 4, None, None, None]
+    return tf.saturate_cast(tf.round(cropped * exposure), tf.uint8)

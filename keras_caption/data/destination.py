@@ -1,12 +1,17 @@
-"""The folder that `prepare` writes: what in it is ours, and whether that may be replaced."""
+"""The folder that `prepare` writes: what in it is ours, what it came from, what may be replaced."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from keras_caption.data.manifest import (
+from keras_caption.data.shards import read_checked, stored_entries
+from keras_caption.data.sources import Contents
+from keras_caption.errors import CaptionError
+from keras_caption.files import LOCK_FILE, PathLike, write_text
+from keras_caption.manifest import (
     FORMAT,
     MANIFEST_FILE,
     Entry,
@@ -14,13 +19,11 @@ from keras_caption.data.manifest import (
     parse_manifest,
     shard_files,
 )
-from keras_caption.data.shards import read_checked, stored_entries
-from keras_caption.data.sources import Contents
-from keras_caption.errors import CaptionError
-from keras_caption.files import LOCK_FILE, PathLike
 from keras_caption.outputs import Output, check_outputs, mentions
 
 _PHOTOS_COMPARED = 5
+_SOURCES_FILE = ".sources.json"
+_SOURCES_VERSION = 1
 
 
 def check_folder(folder: Path, overwrite: bool, inputs: Iterable[PathLike] = ()) -> None:
@@ -30,6 +33,20 @@ def check_folder(folder: Path, overwrite: bool, inputs: Iterable[PathLike] = ())
         Output(folder / LOCK_FILE, "--out"),
     ]
     check_outputs(outputs, inputs=inputs, overwrite=overwrite)
+
+
+def input_files(folder: PathLike) -> Iterator[Path]:
+    """A prepared folder's files. For a copy in the cache, also the source's photos and captions."""
+    yield Path(folder, MANIFEST_FILE)
+    yield from shard_files(folder)
+    with suppress(OSError, ValueError):
+        yield from map(Path, json.loads(Path(folder, _SOURCES_FILE).read_bytes())["files"])
+
+
+def record_sources(folder: Path, files: Iterable[PathLike]) -> None:
+    """Only for the cache, as a folder that may be shared should not carry its owner's paths."""
+    paths = [str(Path(file).absolute()) for file in files]
+    write_text(folder / _SOURCES_FILE, json.dumps({"version": _SOURCES_VERSION, "files": paths}))
 
 
 class EarlierData:

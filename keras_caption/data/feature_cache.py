@@ -1,4 +1,4 @@
-"""A frozen encoder's output, computed once per shard and kept as float16 TFRecords."""
+"""What is computed once per shard and kept as TFRecords: float16 features, and photos' digests."""
 
 from __future__ import annotations
 
@@ -15,18 +15,19 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from keras_caption.data.images import load_pixels
-from keras_caption.data.manifest import Shard
-from keras_caption.data.needs import FeatureFunction, Scene, TextFunction
 from keras_caption.data.records import read_images
 from keras_caption.data.shards import digest
+from keras_caption.data.spec import FeatureFunction, Scene, TextFunction
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, cache_folder, locked
+from keras_caption.images.photos import load_pixels
+from keras_caption.manifest import Shard
 
 FORMAT_VERSION = 1
 
 _FRAME_BYTES = 16  # TFRecord's length and checksums around each record
 _XLA_PAYS_FROM = 300  # images
+_BRIEF_SECONDS = 1.0  # Work that ends sooner shows no progress bar.
 
 
 class _Wanted(NamedTuple):
@@ -48,14 +49,22 @@ def cached_features(
     def encode(shard: Shard, missing: int) -> Iterator[np.ndarray]:
         return encode_shard(data_folder / shard.file, encoder, missing >= _XLA_PAYS_FROM)
 
-    folder = feature_folder(encoder)
-    wanted = [
-        _Wanted(
-            folder / f"{each.images_digest}.tfrecord", each.images, functools.partial(encode, each)
-        )
-        for each in shards
-    ]
-    return _ensure(wanted, encoder.feature_shape, f"Encoding with {encoder.name}", "image")
+    wanted = _per_shard(feature_folder(encoder), shards, encode)
+    return _ensure(
+        wanted, _float16_bytes(encoder.feature_shape), f"Encoding with {encoder.name}", "image"
+    )
+
+
+def cached_digests(data_folder: Path, shards: Sequence[Shard]) -> list[bytes]:
+    """The SHA-256 of each photo, by which a model knows the ones that it has trained on."""
+
+    def compute(shard: Shard, missing: int) -> Iterator[np.ndarray]:
+        for photo in read_images(data_folder / shard.file):
+            yield np.frombuffer(hashlib.sha256(photo).digest(), np.uint8)
+
+    wanted = _per_shard(_folder("sha256"), shards, compute)
+    files = _ensure(wanted, hashlib.sha256().digest_size, "Hashing photos", "image", _BRIEF_SECONDS)
+    return list(_read_records(files))
 
 
 def stand_in_path(scenes: Sequence[Scene], text: TextFunction) -> Path:
@@ -74,7 +83,7 @@ def cached_stand_ins(
         _Wanted(stand_in_path(scenes, text), len(scenes), functools.partial(encode, scenes))
         for scenes in shards
     ]
-    return _ensure(wanted, shape, f"Encoding with {text.name}", "scene")
+    return _ensure(wanted, _float16_bytes(shape), f"Encoding with {text.name}", "scene")
 
 
 def stored(shards: Sequence[np.ndarray]) -> list[Path]:
@@ -114,16 +123,12 @@ def write_features(path: Path, features: Iterable[np.ndarray]) -> None:
 
 
 def read_features(files: Sequence[Path], shape: tuple[int, int]) -> Iterator[np.ndarray]:
-    try:
-        for record in tf.data.TFRecordDataset(list(map(str, files))).as_numpy_iterator():
-            yield np.frombuffer(record, np.float16).reshape(shape)
-    except tf.errors.DataLossError:
-        raise damaged_records_error(files) from None
+    return (np.frombuffer(record, np.float16).reshape(shape) for record in _read_records(files))
 
 
 def parse_features(records: tf.Tensor, shape: tuple[int, int]) -> tf.Tensor:
     """Records `[images]` to float16 `[images, *shape]`. An empty record gives zeros."""
-    values = tf.io.decode_raw(records, tf.int16, fixed_length=2 * shape[0] * shape[1])
+    values = tf.io.decode_raw(records, tf.int16, fixed_length=_float16_bytes(shape))
     # Padded decoding has no float16 kernel.
     return tf.reshape(tf.bitcast(values, tf.float16), [-1, *shape])
 
@@ -135,6 +140,13 @@ def damaged_records_error(files: Iterable[Path]) -> CaptionError:
         f"{damaged} is damaged. Delete it and run the command again: cached features are "
         "recomputed, and `prepare` rewrites a missing shard of photos."
     )
+
+
+def _read_records(files: Sequence[Path]) -> Iterator[bytes]:
+    try:
+        yield from tf.data.TFRecordDataset(list(map(str, files))).as_numpy_iterator()
+    except tf.errors.DataLossError:
+        raise damaged_records_error(files) from None
 
 
 def _is_damaged(file: Path) -> bool:
@@ -158,9 +170,26 @@ def _folder(key: str) -> Path:
     return cache_folder() / f"features-v{FORMAT_VERSION}" / key
 
 
-def _ensure(wanted: Sequence[_Wanted], shape: tuple[int, int], task: str, unit: str) -> list[Path]:
+def _per_shard(
+    folder: Path, shards: Sequence[Shard], compute: Callable[[Shard, int], Iterable[np.ndarray]]
+) -> list[_Wanted]:
+    return [
+        _Wanted(
+            folder / f"{each.images_digest}.tfrecord", each.images, functools.partial(compute, each)
+        )
+        for each in shards
+    ]
+
+
+def _float16_bytes(shape: tuple[int, int]) -> int:
+    return 2 * shape[0] * shape[1]
+
+
+def _ensure(
+    wanted: Sequence[_Wanted], value_bytes: int, task: str, unit: str, quiet_seconds: float = 0
+) -> list[Path]:
     def missing() -> list[_Wanted]:
-        record_bytes = 2 * int(np.prod(shape)) + _FRAME_BYTES
+        record_bytes = value_bytes + _FRAME_BYTES
         return [
             each
             for each in wanted
@@ -170,13 +199,13 @@ def _ensure(wanted: Sequence[_Wanted], shape: tuple[int, int], task: str, unit: 
     if missing():
         # Workers that share a cache take turns, and the later ones find the work done.
         with locked(wanted[0].path.parent, wait=True):
-            _compute(missing(), task, unit)
+            _compute(missing(), task, unit, quiet_seconds)
     return [each.path for each in wanted]
 
 
-def _compute(missing: Sequence[_Wanted], task: str, unit: str) -> None:
+def _compute(missing: Sequence[_Wanted], task: str, unit: str, quiet_seconds: float) -> None:
     total = sum(each.records for each in missing)
-    with tqdm(total=total, desc=task, unit=unit) as progress:
+    with tqdm(total=total, desc=task, unit=unit, delay=quiet_seconds) as progress:
 
         def counted(records: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             for record in records:

@@ -8,14 +8,13 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keras_caption.data.images import PhotoError, open_photo, opened_file
-from keras_caption.data.manifest import VERSION, Entry, Shard, Skipped
-from keras_caption.data.readers.example import Example
 from keras_caption.files import atomic_path, write_text
+from keras_caption.images.photos import PhotoError, open_photo, opened_file
+from keras_caption.manifest import VERSION, Entry, Shard, Skipped
+from keras_caption.readers.schema import MAX_PHOTO_BYTES, Example
 
 MAX_SHARD_IMAGES = 256
 MAX_SHARD_BYTES = 128 * 2**20
-MAX_PHOTO_BYTES = 1000 * 10**6
 
 _UNREADABLE = "The file cannot be read"
 
@@ -57,9 +56,14 @@ def read_checked(example: Example) -> bytes | Skipped:
         limit = MAX_PHOTO_BYTES // 10**6
         return Skipped(example.name, f"The file has more than {limit} MB. Scale it down.")
     try:
-        with opened_file(example.path) as file:
-            image = file.read()
+        if example.packed:
+            image = example.packed.read()
+        else:
+            with opened_file(example.path) as file:
+                image = file.read()
         open_photo(image)
+    except OSError as error:
+        return Skipped(example.name, f"{_UNREADABLE} ({error.strerror}). Check the path.")
     except PhotoError as error:
         return Skipped(example.name, f"The file {error.problem}")
     return image

@@ -15,10 +15,14 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.data.needs import Workers
-from keras_caption.data.rows import Rows
-from keras_caption.data.vocabulary import Vocabulary
+from keras_caption.data.spec import Workers
+from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.tokens import END, MAX_CAPTION_TOKENS
+
+MAX_LANES = 5
+_MAX_BUCKETS = 8
+_LARGEST_PADDED_BATCH = 64  # Short batches are padded, and the padding takes memory too.
+_BATCHES_PER_BUCKET = 8  # With fewer, the same images would meet in every epoch.
 
 Batch = dict[str, tf.Tensor]
 # (records, row numbers, the epoch's seed) to the batch's `features` or `pixels`
@@ -27,6 +31,46 @@ ReadImages = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Batch]
 _SHUFFLE_BYTES = 256 << 20
 _SHUFFLE_ROWS = 2048
 _OPEN_SHARDS = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row is an image with up to `MAX_LANES` of its captions. More captions take more rows."""
+
+    image: np.ndarray  # [rows]
+    captions: np.ndarray  # [rows, lanes], indices into the split's captions; -1 is an empty lane
+    bucket: np.ndarray  # [rows]
+    bucket_lengths: np.ndarray  # [buckets], the longest caption in each, in words
+    batch_size: int
+
+    @property
+    def steps(self) -> int:
+        return int(np.ceil(np.bincount(self.bucket) / self.batch_size).sum())
+
+
+def plan_rows(captions_per_image: Sequence[int], lengths: np.ndarray, batch_size: int) -> Rows:
+    lanes = min(MAX_LANES, max(captions_per_image))
+    images, rows = [], []
+    first = 0
+    for image, count in enumerate(captions_per_image):
+        for start in range(first, first + count, lanes):
+            images.append(image)
+            rows.append([i if i < first + count else -1 for i in range(start, start + lanes)])
+        first += count
+    if batch_size > max(len(rows), _LARGEST_PADDED_BATCH):
+        batch_size = len(rows)
+    captions = np.array(rows, np.int32)
+    longest = np.append(lengths, 0)[captions].max(axis=1)
+    buckets = np.clip(len(rows) // (batch_size * _BATCHES_PER_BUCKET), 1, _MAX_BUCKETS)
+    shares = np.arange(1, buckets + 1) / buckets
+    bucket_lengths = np.unique(np.quantile(longest, shares, method="higher"))
+    bucket = np.searchsorted(bucket_lengths, longest)
+    return Rows(np.array(images), captions, bucket, bucket_lengths, batch_size)
+
+
+def default_batch_size(images: int) -> int:
+    """32 images, or fewer where that would leave a small data set too few steps to learn in."""
+    return 32 if images >= 2_000 else 16 if images >= 800 else 8 if images >= 100 else 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +85,7 @@ class Stream:
     epoch_seed: Callable[[], int] | None  # asked at the start of each pass; None keeps the order
     few_shapes: bool = False  # pad to the bucket's length, so that XLA compiles once per bucket
     workers: Workers = Workers()
+    on_batch: Callable[[np.ndarray], None] = lambda rows: None  # told the rows as they are read
 
     def dataset(self) -> tf.data.Dataset:
         epoch_seed = self.epoch_seed or (lambda: 0)
@@ -48,6 +93,10 @@ class Stream:
         def one_pass(_: tf.Tensor) -> tf.data.Dataset:
             seed = tf.numpy_function(lambda: np.int64(epoch_seed()), [], tf.int64)
             return self._batches(tf.ensure_shape(seed, []))
+
+        def hand_out(rows: tf.Tensor, batch: Batch) -> Batch:
+            tf.numpy_function(self.on_batch, [rows], [])
+            return batch
 
         options = tf.data.Options()
         # Keras makes four iterators an epoch, and rewriting the graph for each gains nothing here.
@@ -61,10 +110,12 @@ class Stream:
             .flat_map(one_pass)
             .apply(tf.data.experimental.assert_cardinality(self.rows.steps))
             .prefetch(2)
+            .map(hand_out)  # After the prefetching, as a batch that waits there may never be read.
             .with_options(options)
         )
 
     def _batches(self, seed: tf.Tensor) -> tf.data.Dataset:
+        """One pass of (row numbers, batch)."""
         order = tf.range(len(self.files), dtype=tf.int64)
         if self.epoch_seed:
             order = tf.gather(
@@ -74,6 +125,8 @@ class Stream:
             self._shard_reader(), cycle_length=_OPEN_SHARDS
         )
         if self.epoch_seed:
+            # `shuffle` would mix in the global seed, which the graph being traced has inherited.
+            tf.compat.v1.get_default_graph().seed = None
             rows = rows.shuffle(self._shuffle_rows(), seed=seed, reshuffle_each_iteration=False)
         bucket = tf.constant(self.rows.bucket, tf.int64)
         size = self.rows.batch_size
@@ -81,7 +134,9 @@ class Stream:
             lambda row, _: bucket[row], lambda _, window: window.batch(size), window_size=size
         )
         assemble = self._assembler()
-        return batches.map(lambda row, record: assemble(row, record, seed), num_parallel_calls=2)
+        return batches.map(
+            lambda rows, records: (rows, assemble(rows, records, seed)), num_parallel_calls=2
+        )
 
     def _shard_reader(self) -> Callable[[tf.Tensor], tf.data.Dataset]:
         """Shard number to its (row, record) pairs.

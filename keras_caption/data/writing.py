@@ -11,10 +11,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from keras_caption.data.destination import EarlierData, check_folder
-from keras_caption.data.inputs import record_sources
-from keras_caption.data.manifest import (
+from keras_caption.data.destination import EarlierData, check_folder, input_files, record_sources
+from keras_caption.data.shards import Written, digest, ensure_shard, plan_shards, read_checked
+from keras_caption.data.sources import CaptionSource, Contents, first_few, path_of, read_contents
+from keras_caption.errors import CaptionError
+from keras_caption.files import PathLike, cache_folder, locked
+from keras_caption.manifest import (
     MANIFEST_FILE,
+    SPLITS,
     VERSION,
     Manifest,
     Split,
@@ -22,22 +26,23 @@ from keras_caption.data.manifest import (
     read_manifest,
     write_manifest,
 )
-from keras_caption.data.merging import all_in_train
-from keras_caption.data.readers.example import Example, Options
-from keras_caption.data.shards import Written, digest, ensure_shard, plan_shards
-from keras_caption.data.sources import Contents, Source, first_few, opened_source, path_of
-from keras_caption.data.splits import announce_division, divide
-from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike, cache_folder, locked
+from keras_caption.readers.schema import Example, Options
 
 logger = logging.getLogger(__name__)
 
 # Each thread holds one decoded photo, which can take hundreds of megabytes.
 _MAX_THREADS = 4
+# Options that came later enter a cache key only when set, so that older caches are still found.
+_OPTIONS_IN_EVERY_KEY = 5
+
+
+logger = logging.getLogger(__name__)
+
+_IMAGES_FOR_VALIDATION = 4
 
 
 def write_prepared(
-    source: Source, out: PathLike, *, overwrite: bool = False, **options: Any
+    source: CaptionSource, out: PathLike, *, overwrite: bool = False, **options: Any
 ) -> Manifest:
     """Writes TFRecord shards and a manifest, reusing every shard whose input is unchanged.
 
@@ -50,14 +55,14 @@ def write_prepared(
     """
     folder, settings = Path(out).expanduser(), _options(options)
     check_folder(folder, overwrite)
-    with opened_source(source, settings) as contents:
-        check_folder(folder, overwrite, contents.files)
-        manifest = _write(contents, folder, overwrite=overwrite, wait=False)
+    contents = read_contents(source, settings)
+    check_folder(folder, overwrite, contents.files)
+    manifest = _write(contents, folder, overwrite=overwrite, wait=False)
     _report(manifest, folder)
     return manifest
 
 
-def resolve_data(source: Source, *, overwrite: bool = False, **options: Any) -> Path:
+def resolve_data(source: CaptionSource, *, overwrite: bool = False, **options: Any) -> Path:
     """A prepared folder as it is, or an up-to-date prepared copy of a source in the cache.
 
     The arguments are those of `write_prepared`. `overwrite` has no effect, as the cache is ours.
@@ -66,17 +71,44 @@ def resolve_data(source: Source, *, overwrite: bool = False, **options: Any) -> 
     path = path_of(source)
     if path and is_prepared(path):
         if options.get("split") == "train":
-            return all_in_train(path)
+            return _all_in_train(path)
         announce_division(read_manifest(path))
         return path
     settings = _options(options)
-    with opened_source(source, settings) as contents:
-        folder = cache_folder() / "prepared" / _cache_key(contents, settings)
-        manifest = _write(contents, folder, overwrite=True, wait=True)
+    contents = read_contents(source, settings)
+    folder = cache_folder() / "prepared" / _cache_key(contents, settings)
+    manifest = _write(contents, folder, overwrite=True, wait=True)
     with locked(folder, wait=True):
         record_sources(folder, contents.files)
     _report(manifest, folder)
     return folder
+
+
+def _all_in_train(folder: Path) -> Path:
+    """A prepared folder in the cache that links to the same shards, and so shares features."""
+    manifest = read_manifest(folder)
+    if list(manifest.splits) == ["train"]:
+        return folder
+    splits = manifest.splits.values()
+    shards = tuple(shard for split in splits for shard in split.shards)
+    train = Split(sum(s.images for s in splits), sum(s.captions for s in splits), shards)
+    identity = digest([manifest.identity, "train"])
+    merged = cache_folder() / "prepared" / digest([str(folder.resolve()), identity])[:16]
+    try:
+        with locked(merged, wait=True):
+            for name in (name for shard in shards for name in (shard.file, shard.entries_file)):
+                if not (merged / name).is_symlink():
+                    (merged / name).symlink_to(folder.resolve() / name)
+            record_sources(merged, input_files(folder))
+            write_manifest(
+                merged, replace(manifest, identity=identity, splits={"train": train}, divided=0)
+            )
+    except OSError as error:
+        raise CaptionError(
+            f"Cannot link to {folder} from {merged}: {error.strerror}. To train on every photo, "
+            "run `prepare` on the source again with --split train."
+        ) from None
+    return merged
 
 
 def _options(given: dict[str, Any]) -> Options:
@@ -90,8 +122,15 @@ def _options(given: dict[str, Any]) -> Options:
 def _cache_key(contents: Contents, options: Options) -> str:
     """Files keep their folder through edits. An iterable has only its content to be known by."""
     if contents.key:
-        return digest([contents.key, astuple(replace(options, images=None))])[:16]
-    return digest([digest(astuple(replace(e, path=""))) for e in contents.examples])[:16]
+        given = [*astuple(replace(options, images=None))]
+        while len(given) > _OPTIONS_IN_EVERY_KEY and given[-1] is None:
+            given.pop()
+        return digest([contents.key, given])[:16]
+    examples = (
+        (e.name, e.image_id, e.captions, e.split, e.path, e.size, e.changed)
+        for e in contents.examples
+    )
+    return digest(list(map(digest, examples)))[:16]
 
 
 def _write(contents: Contents, out: Path, *, overwrite: bool, wait: bool) -> Manifest:
@@ -154,3 +193,61 @@ def _report(manifest: Manifest, folder: Path) -> None:
             *(len(skipped), manifest.source_name, folder / MANIFEST_FILE, first_few(skipped)),
         )
     announce_division(manifest)
+
+
+def divide(examples: list[Example]) -> dict[str, list[Example]]:
+    """Keeps the given splits and divides the rest about 80/10/10 by a hash of the name."""
+    splits: dict[str, list[Example]] = {name: [] for name in SPLITS}
+    for example in examples:
+        splits[example.split or _hashed_split(example)].append(example)
+    if not any(example.split for example in examples):
+        _fill_tiny_splits(splits)
+    return splits
+
+
+def announce_division(manifest: Manifest) -> None:
+    """Says so if photos are held out of training by our choice and not by the user's."""
+    if not manifest.divided or list(manifest.splits) == ["train"]:
+        return
+    logger.warning(
+        "No split was given for %d of the %d photos, so they were divided automatically: %s. "
+        'To train on every photo, use `train --all-photos`, or split="train" in Python.',
+        manifest.divided,
+        sum(split.images for split in manifest.splits.values()),
+        ", ".join(f"{split.images} {name}" for name, split in manifest.splits.items()),
+    )
+
+
+def _position(example: Example) -> float:
+    return int(digest(["split", example.name])[:8], 16) / 16**8
+
+
+def _hashed_split(example: Example) -> str:
+    position = _position(example)
+    return "train" if position < 0.8 else "val" if position < 0.9 else "test"
+
+
+def _fill_tiny_splits(splits: dict[str, list[Example]]) -> None:
+    """Chance can leave a handful of photos with little to train on, or nothing to validate on."""
+    while len(splits["train"]) < len(splits["val"]) + len(splits["test"]):
+        larger = max(splits["test"], splits["val"], key=len)
+        splits["train"].append(larger.pop(larger.index(min(larger, key=_position))))
+    if not any(map(_is_usable, splits["train"])):
+        _move_one(splits["test"], splits["val"], to=splits["train"])
+    enough = sum(map(len, splits.values())) >= _IMAGES_FOR_VALIDATION
+    if enough and not any(map(_is_usable, splits["val"])):
+        kept = next(filter(_is_usable, sorted(splits["train"], key=_position)), None)
+        _move_one(splits["test"], splits["train"], to=splits["val"], kept=kept)
+
+
+def _move_one(*donors: list[Example], to: list[Example], kept: Example | None = None) -> None:
+    for donor in donors:
+        for example in sorted(donor, key=_position, reverse=True):
+            if example is not kept and _is_usable(example):
+                donor.remove(example)
+                to.append(example)
+                return
+
+
+def _is_usable(example: Example) -> bool:
+    return isinstance(read_checked(example), bytes)

@@ -14,36 +14,37 @@ import tensorflow as tf
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
-from keras_caption.layers.detectors import directions
 from keras_caption.layers.features import Features
-from keras_caption.tokens import END, PAD
+from keras_caption.layers.memory import PhotoMemory, directions
+from keras_caption.tokens import END
 
-VERSION = 1
-SIGNALS = ("mean_log_probability", "log_probability", "rarity", "familiarity")
-
-_NEIGHBOURS = 8
+VERSION = 2  # Version 1 was always current, and had no agreement.
+SIGNALS = ("mean_log_probability", "log_probability", "rarity", "familiarity", "agreement")
 
 
 def signals(
-    features: Features, found: Captions, length_penalty: float, decoder: Decoder
+    features: Features,
+    found: Captions,
+    length_penalty: float,
+    decoder: Decoder,
+    memory: PhotoMemory,
+    agreement: tf.Tensor | float,
 ) -> tf.Tensor:
     """`[images, lanes, SIGNALS]`.
 
     Rare words are improbable even when right, and say more, so their rarity offsets that. The
     output bias stands for each word's frequency. Familiarity is how far the nearest of the
-    remembered training photos stand out from the rest.
+    remembered training photos stand out from the rest. The `agreement` of caption and photo
+    comes from a bank of names, and is 0 without one.
     """
-    lengths = tf.maximum(tf.reduce_sum(tf.cast(found.tokens != PAD, tf.float32), axis=-1), 1.0)
-    totals = found.scores * lengths**length_penalty
-    biases = tf.gather(tf.cast(decoder.words.bias, tf.float32), found.tokens)
-    biases *= tf.cast(found.tokens > END, tf.float32)
+    totals, lengths = found.totals_and_lengths(length_penalty)
+    is_word = tf.cast((found.tokens > END) & (found.tokens < decoder.words.size), tf.int32)
+    biases = tf.gather(tf.cast(decoder.words.bias, tf.float32), found.tokens * is_word)
+    biases *= tf.cast(is_word, tf.float32)
     rarity = -tf.reduce_sum(biases, axis=-1) / tf.maximum(lengths - 1, 1.0)
-    remembered = tf.cast(decoder.detectors.photos, tf.float32)
-    cosines = tf.matmul(directions(features), remembered, transpose_b=True)
-    nearest = tf.math.top_k(cosines, min(_NEIGHBOURS, cosines.shape[1])).values
-    spread = tf.sqrt(tf.reduce_mean(tf.square(cosines), axis=1, keepdims=True) + 1e-6)
-    familiarity = tf.reduce_mean(nearest, axis=1, keepdims=True) / spread + tf.zeros_like(totals)
-    return tf.stack([totals / lengths, totals, rarity, familiarity], axis=-1)
+    nearest, spread = memory.likeness(features)
+    measured = [totals / lengths, totals, rarity, nearest / spread, agreement]
+    return tf.stack([each + tf.zeros_like(totals) for each in measured], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,13 +61,14 @@ class Calibration:
     blank_channels: tuple[int, ...]
     blank_weights: tuple[float, ...]
     blank_threshold: float
+    is_current: bool = True  # After more training it only puts captions in order.
 
-    def confidence(
-        self, features: Features, found: Captions, length_penalty: float, decoder: Decoder
-    ) -> tf.Tensor:
-        """`[images, lanes]`, from 0 to 1. A lane that found no caption has 0."""
-        measured = signals(features, found, length_penalty, decoder)
-        log_odds = tf.reduce_sum(measured * self.weights, axis=-1) + self.bias
+    def log_odds(self, measured: tf.Tensor) -> tf.Tensor:
+        """`[images, lanes]`, given the `signals`."""
+        return tf.reduce_sum(measured * self.weights, axis=-1) + self.bias
+
+    def confidence(self, features: Features, found: Captions, log_odds: tf.Tensor) -> tf.Tensor:
+        """`[images, lanes]`, from 0 to 1. A lane without a caption has 0."""
         telling = tf.gather(directions(features), self.blank_channels, axis=1) * self.blank_weights
         log_odds -= tf.nn.relu(tf.reduce_sum(telling, axis=1, keepdims=True) - self.blank_threshold)
         return tf.where(found.scores > IMPOSSIBLE / 2, tf.sigmoid(log_odds), 0.0)
@@ -79,19 +81,20 @@ class Calibration:
     def from_config(cls, config: dict[str, Any] | None, channels: int) -> Calibration | None:
         if config is None:
             return None
-        if isinstance(config, dict) and config.get("version") not in (VERSION, None):
+        if isinstance(config, dict) and config.get("version") not in (1, VERSION, None):
             raise CaptionError(
                 f"The model's confidence has version {config['version']}, and this keras-caption "
-                f"reads version {VERSION}. Upgrade keras-caption."
+                f"reads up to {VERSION}. Upgrade keras-caption."
             )
         try:
             read = cls(
                 int(config["photos"]),
-                tuple(map(float, config["weights"])),
+                (*map(float, config["weights"]), *[0.0] * (config["version"] == 1)),
                 float(config["bias"]),
                 tuple(map(int, config["blank_channels"])),
                 tuple(map(float, config["blank_weights"])),
                 float(config["blank_threshold"]),
+                bool(config.get("is_current", True)),
             )
         except (KeyError, TypeError, ValueError, OverflowError):
             read = None

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.decoding.combinators import averaged
 from keras_caption.decoding.generator import Generator
+from keras_caption.decoding.rules import Captions
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.decoding.steering import Steering
-from keras_caption.decoding.steps import Stepper, captioning_stepper
+from keras_caption.decoding.steering import Phrase, Steering
+from keras_caption.decoding.steps import Stepper, averaged, captioning_stepper
 from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features
+from keras_caption.text.vocabulary import Vocabulary
 
 _EXAMPLES = 3
 
@@ -25,8 +25,8 @@ class Ensemble(Generator):
     """A generator whose every step is the mean of its members' in that direction.
 
     Each member reads its own encoder's features, which `side_by_side` joins into one array. The
-    spelling and the attention are the first member's. There is no confidence, as each member's
-    was calibrated on captions that it wrote alone.
+    spelling, the names and the attention are the first member's. There is no confidence, as each
+    member's was calibrated on captions that it wrote alone.
     """
 
     def __init__(self, members: Sequence[Generator]):
@@ -34,13 +34,18 @@ class Ensemble(Generator):
             _require_same_words(members[0].vocabulary, member.vocabulary, place)
         decoders = [decoder for member in members for decoder in member.decoders]
         standardize: Any = _EachOwn(members)
-        super().__init__(members[0].vocabulary, standardize, decoders)
+        first = members[0]
+        super().__init__(first.vocabulary, standardize, decoders, first.memory, first.learned_words)
         self._members = tuple(members)
+
+    @property
+    def has_extras(self) -> bool:
+        return self._members[0].has_extras
 
     def steppers(self, features: Any, settings: SearchSettings) -> list[Stepper]:
         writing = self.in_direction(settings.direction)
         steppers = [
-            captioning_stepper(decoder, own, settings.likeliest_location)
+            captioning_stepper(decoder, member.learned_words, own, settings.likeliest_location)
             for member, own in zip(self._members, features, strict=True)
             for decoder in member.decoders
             if decoder in writing
@@ -48,8 +53,22 @@ class Ensemble(Generator):
         directions = sorted({stepper.backward for stepper in steppers})
         return [averaged([each for each in steppers if each.backward == d]) for d in directions]
 
+    def steering(self, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Steering:
+        return self._members[0].steering(settings, include)
+
     def with_learned_words(self, tokens: tf.Tensor, features: Any, steering: Steering) -> tf.Tensor:
         return self._members[0].with_learned_words(tokens, features[0], steering)
+
+    def with_names(
+        self, tokens: tf.Tensor, found: Captions, features: Any, settings: SearchSettings
+    ) -> tf.Tensor:
+        return self._members[0].with_names(tokens, found, features[0], settings)
+
+    def extras_graph(
+        self, features: Any, found: Captions, settings: SearchSettings
+    ) -> dict[str, tf.Tensor]:
+        extras = self._members[0].extras_graph(features[0], found, settings)
+        return {name: tensor for name, tensor in extras.items() if name != "confidence"}
 
     def attention_graph(
         self, features: Any, tokens: tf.Tensor, settings: SearchSettings

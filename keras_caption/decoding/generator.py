@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.captions import Caption
-from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding import forced, rules, search
 from keras_caption.decoding.confidence import Calibration, signals
-from keras_caption.decoding.constraints import Phrase
+from keras_caption.decoding.naming import Footing, Namer, words_of
 from keras_caption.decoding.placing import Placer
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.settings import (
@@ -25,18 +25,22 @@ from keras_caption.decoding.settings import (
     check_whole_number,
 )
 from keras_caption.decoding.speller import Speller
-from keras_caption.decoding.steering import Steering, known_phrases, steering_of
+from keras_caption.decoding.steering import Phrase, Steering, known_phrases, steering_of
 from keras_caption.decoding.steps import Stepper, captioning_stepper
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
-from keras_caption.layers.features import Features
-from keras_caption.layers.standardize import Standardize
+from keras_caption.layers.features import Features, Standardize
+from keras_caption.layers.learned_words import LearnedWords
+from keras_caption.layers.memory import PhotoMemory
+from keras_caption.layers.name_bank import NameBank
 from keras_caption.noise import Noise
-from keras_caption.tokens import END
+from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.tokens import END, UNKNOWN
 
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 
 _LANES_AT_ONCE = 512
+_OVERRULED = -10.0  # the log-odds of a decoder's sentence behind a composed caption
 # Such a decoder is cheap, and gains from a wider search. Chosen on the everyday val split.
 _WITHOUT_A_GRID: dict[str, Any] = {"beam_width": 5, "no_repeat_ngram": 2}
 
@@ -54,19 +58,70 @@ class Generator:
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, standardize: Standardize, decoders: Sequence[Decoder]
+        self,
+        vocabulary: Vocabulary,
+        standardize: Standardize,
+        decoders: Sequence[Decoder],
+        memory: PhotoMemory,
+        learned_words: LearnedWords,
     ):
         self.vocabulary, self.standardize, self.decoders = vocabulary, standardize, list(decoders)
-        usual = {} if self.decoders[0].sizes.locations else _WITHOUT_A_GRID
+        self.memory, self.learned_words = memory, learned_words
+        usual = {} if self.reads_grid else _WITHOUT_A_GRID
         self.defaults = SearchSettings(max_length=vocabulary.max_length, **usual)
         self.calibration: Calibration | None = None  # Without one, captions have no confidence.
-        self._traced = functools.lru_cache(maxsize=8)(self._trace)
+        self.names: NameBank | None = None
+        # The tokens whose words may follow themselves. Until `fit` has seen captions, all may.
+        self.doubled: frozenset[int] | None = None
+        self._functions = functools.lru_cache(maxsize=8)(self._trace)
         self._steering = functools.lru_cache(maxsize=8)(functools.partial(steering_of, vocabulary))
         self._speller = functools.lru_cache(maxsize=1)(functools.partial(Speller, vocabulary))
+        self._namer = functools.lru_cache(maxsize=1)(Namer)
+        self._preparing = threading.RLock()  # Threads wait for one of them to fill these caches.
 
     def speller(self) -> Speller:
-        with tf.init_scope():
+        with self._preparing, tf.init_scope():
             return self._speller(self.vocabulary.spelling)
+
+    def use_names(self, bank: NameBank | None) -> None:
+        self.names = bank
+        self.vocabulary.set_appendix(words_of(bank) if bank else ())
+        self._functions.cache_clear()
+        self._speller.cache_clear()
+
+    def namer(self) -> Namer | None:
+        with self._preparing:
+            own_words = tuple(self.learned_words.ids)
+            return self._namer(self.names, self.vocabulary, own_words) if self.names else None
+
+    def doubt_confidence(self) -> None:
+        """For weights that are about to change."""
+        if self.calibration:
+            self.calibration = dataclasses.replace(self.calibration, is_current=False)
+
+    def allow_doubling(self, tokens: Iterable[int]) -> None:
+        """From now on, only these and the ones allowed before may follow themselves."""
+        doubled = frozenset(tokens).union(self.doubled or ())
+        if doubled != self.doubled:
+            self.doubled = doubled
+            self._functions.cache_clear()
+
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.calibration and self.calibration.is_current)
+
+    @property
+    def has_extras(self) -> bool:
+        return bool(self.calibration or self.names)
+
+    @property
+    def names_anything(self) -> bool:
+        """Whether the bank may say more than the learned names."""
+        return bool(self.names and not self.names.only_learned)
+
+    @property
+    def reads_grid(self) -> bool:
+        return bool(self.decoders[0].sizes.locations)
 
     @property
     def attends(self) -> bool:
@@ -103,8 +158,9 @@ class Generator:
         return known_phrases(self.vocabulary, texts)
 
     def steering(self, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Steering:
-        with tf.init_scope():  # Words are looked up now, even while an export is traced.
-            return self._steering(settings, tuple(include))
+        # Words are looked up now, even while an export is traced.
+        with self._preparing, tf.init_scope():
+            return self._steering(settings, tuple(include), self.doubled)
 
     def search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
@@ -120,9 +176,12 @@ class Generator:
         return [beam[0].text for beam in itertools.islice(beams, limit)]
 
     def best_with_signals(self, packed: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """What a calibration is fitted on: the default search's best captions and their signals."""
-        found, decoder = self._search(packed, self.defaults, ()), self.decoders[0]
-        measured = signals(self.standardize(packed), found, self.defaults.length_penalty, decoder)
+        """What a calibration is fitted on: the decoder's own best captions and their signals."""
+        found = self._search(packed, dataclasses.replace(self.defaults, names=False), ())
+        features, namer = self.standardize(packed), self.namer()
+        sight = namer and namer.look(self.standardize.restored(features))
+        agreement = namer.agreement(found.tokens, sight) if namer and sight else 0.0
+        measured = self._signals(features, found, self.defaults, agreement)
         return [self.vocabulary.decode(ids) for ids in found.tokens[:, 0]], measured.numpy()[:, 0]
 
     def sample(
@@ -158,7 +217,7 @@ class Generator:
 
     def steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
         return [
-            captioning_stepper(decoder, features, settings.likeliest_location)
+            captioning_stepper(decoder, self.learned_words, features, settings.likeliest_location)
             for decoder in self.in_direction(settings.direction)
         ]
 
@@ -168,29 +227,51 @@ class Generator:
         steering = self.steering(settings, include)
         found = search.search(self.steppers(features, settings), settings, steering)
         placed = self.with_learned_words(found.tokens, features, steering)
-        if placed is found.tokens:
-            return found
-        # Two captions may have differed only in the word that was replaced.
-        return found._replace(
-            tokens=tf.where(search.is_new_caption(placed)[:, :, None], placed, found.tokens)
-        )
+        if placed is not found.tokens:
+            # Two captions may have differed only in the word that was replaced.
+            placed = tf.where(search.is_new_caption(placed)[:, :, None], placed, found.tokens)
+        named = placed if include else self.with_names(placed, found, features, settings)
+        if named is not placed:
+            named = tf.where(search.is_new_caption(named)[:, :, None], named, placed)
+        return found._replace(tokens=named)
+
+    def with_names(
+        self, tokens: tf.Tensor, found: Captions, features: Features, settings: SearchSettings
+    ) -> tf.Tensor:
+        if not settings.names or settings.start or not (namer := self.namer()):
+            return tokens
+        sight = namer.look(self.standardize.restored(features))
+        totals, lengths = found.totals_and_lengths(settings.length_penalty)
+        footing = Footing(self.memory.likeness(features)[0], (totals / lengths)[:, :1])
+        return namer.rewritten(tokens, sight, footing, settings.exclude)
 
     def with_learned_words(
         self, tokens: tf.Tensor, features: Features, steering: Steering
     ) -> tf.Tensor:
-        detectors = self.decoders[0].detectors
-        if not detectors.lexicon.terms:
+        if not self.learned_words.lexicon.terms:
             return tokens
-        return Placer(detectors, len(self.vocabulary), steering).place(tokens, features)
+        return Placer(self.learned_words, len(self.vocabulary), steering).place(tokens, features)
 
-    def confidence_graph(
+    def extras_graph(
         self, features: Features, found: Captions, settings: SearchSettings
-    ) -> tf.Tensor | None:
-        """`[images, lanes]`, for what a search has found; None if the model is not calibrated."""
-        if self.calibration is None:
-            return None
-        decoder = self.decoders[0]
-        return self.calibration.confidence(features, found, settings.length_penalty, decoder)
+    ) -> dict[str, tf.Tensor]:
+        """What only some models give of a search's captions.
+
+        `confidence` is `[images, lanes]`. `keywords` is `[images, count]`: ids, with 0 for none.
+        """
+        extras, namer = {}, self.namer()
+        sight = namer and namer.look(self.standardize.restored(features))
+        if namer and sight:
+            extras["keywords"] = namer.keywords(found.tokens, sight)
+        if self.calibration:
+            agreement = namer.agreement(found.tokens, sight) if namer and sight else 0.0
+            odds = self.calibration.log_odds(self._signals(features, found, settings, agreement))
+            if namer and sight:
+                composed = namer.is_composed(found.tokens)
+                odds = tf.where(composed[:, :1], _OVERRULED, odds)
+                odds = tf.where(composed, namer.log_odds(found.tokens, sight), odds)
+            extras["confidence"] = self.calibration.confidence(features, found, odds)
+        return extras
 
     def score_graph(
         self, features: Features, tokens: tf.Tensor, settings: SearchSettings
@@ -204,7 +285,10 @@ class Generator:
     ) -> tf.Tensor:
         """`[images, time, locations]` for one caption per image, `tokens` `[images, time]`."""
         decoder = self.decoders[0]
-        stepper = captioning_stepper(decoder, features, settings.likeliest_location)
+        tokens = tf.where(tokens < len(self.vocabulary), tokens, UNKNOWN)  # It reads no names.
+        stepper = captioning_stepper(
+            decoder, self.learned_words, features, settings.likeliest_location
+        )
         state = stepper.start(1, tokens.shape[1])
         return forced.attention(stepper.step, state, tokens[:, None], decoder.sizes.locations)[:, 0]
 
@@ -215,7 +299,8 @@ class Generator:
         first = self.steppers(features, settings)[0]
         steering = self.steering(settings)
         drawn = search.draw(first, settings, sampling, count, Noise(seed), steering)
-        return drawn._replace(tokens=self.with_learned_words(drawn.tokens, features, steering))
+        placed = self.with_learned_words(drawn.tokens, features, steering)
+        return drawn._replace(tokens=self.with_names(placed, drawn, features, settings))
 
     def in_direction(self, direction: str) -> list[Decoder]:
         chosen = [
@@ -226,6 +311,12 @@ class Generator:
         if not chosen:
             raise CaptionError("Only a bidirectional model, such as blstm, can write backward.")
         return chosen
+
+    def _signals(
+        self, features: Features, found: Captions, settings: SearchSettings, agreement: Any
+    ) -> tf.Tensor:
+        penalty, decoder = settings.length_penalty, self.decoders[0]
+        return signals(features, found, penalty, decoder, self.memory, agreement)
 
     def _search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase]
@@ -246,8 +337,14 @@ class Generator:
         self, found: Captions, packed: np.ndarray, settings: SearchSettings
     ) -> list[list[Caption]]:
         tokens, scores = np.asarray(found.tokens), np.asarray(found.scores)
-        sure = self.calibration and self.confidence_graph(self.standardize(packed), found, settings)
-        confidences = np.broadcast_to(np.asarray(sure), scores.shape).tolist()
+        extras = {}
+        if self.has_extras:  # Standardising a grid again takes time.
+            extras = self.extras_graph(self.standardize(packed), found, settings)
+        confidences = np.broadcast_to(np.asarray(extras.get("confidence")), scores.shape).tolist()
+        keywords: list[tuple[str, ...] | None] = [None] * len(tokens)
+        if "keywords" in extras:
+            ids = extras["keywords"].numpy()
+            keywords = [tuple(self.vocabulary.decode([i]) for i in row if i) for row in ids]
         rows = tokens.reshape(-1, tokens.shape[-1])
         texts = (
             self.speller().sentences(rows)
@@ -256,12 +353,16 @@ class Generator:
         )
         captions = [
             [
-                Caption(text, float(score), confidence)
+                Caption(text, float(score), confidence, words)
                 for text, score, confidence in zip(*beam, strict=True)
                 if score > IMPOSSIBLE / 2
             ]
-            for beam in zip(
-                np.reshape([*texts], scores.shape).tolist(), scores, confidences, strict=True
+            for words, *beam in zip(
+                keywords,
+                np.reshape([*texts], scores.shape).tolist(),
+                scores,
+                confidences,
+                strict=True,
             )
         ]
         if not all(captions):
@@ -271,6 +372,10 @@ class Generator:
                 "the model's weights are not finite."
             )
         return captions
+
+    def _traced(self, *request: Any) -> Callable[..., Any]:
+        with self._preparing:
+            return self._functions(*request)
 
     def _trace(
         self, graph: Callable[..., Any], options: tuple[Any, ...], *integer_shapes: Any

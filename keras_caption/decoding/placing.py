@@ -14,18 +14,17 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.steering import Steering
-from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.features import Features
-from keras_caption.layers.lexicon import DETERMINERS, LEARNED, NOUNS, Kind, Term
+from keras_caption.layers.learned_words import DETERMINERS, LEARNED, NOUNS, Kind, LearnedWords, Term
 from keras_caption.tokens import PAD
 
 
 class Placer:
     """It leaves alone every word that `steering` names. Tokens are `[images, lanes, time]`."""
 
-    def __init__(self, detectors: Detectors, size: int, steering: Steering):
-        self._detectors, self._terms = detectors, detectors.lexicon.terms
-        self._kinds = detectors.lexicon.kinds_of(size)
+    def __init__(self, learned: LearnedWords, size: int, steering: Steering):
+        self._learned, self._terms = learned, learned.lexicon.terms
+        self._kinds = learned.lexicon.kinds_of(size)
         self._first_free = len(steering.start)
         self._required = np.isin(np.arange(size), list(itertools.chain(*steering.include)))
         self._excluded = np.isin(np.arange(size), [edge.token for edge in steering.exclude])
@@ -34,7 +33,7 @@ class Placer:
             self._plural[singular] = plural
 
     def place(self, tokens: tf.Tensor, features: Features) -> tf.Tensor:
-        scores, term = tf.math.top_k(self._detectors.term_scores(features), 1)
+        scores, term = tf.math.top_k(self._learned.term_scores(features), 1)
         kinds = tf.gather(self._kinds, tokens)
         head, word = self._choose(tokens, kinds, term)
         placed, allowed = self._replace(tokens, kinds, head, word)
@@ -70,7 +69,7 @@ class Placer:
         """2 for a noun, but 1 for a person if the word is only a name: people wear or hold it."""
         only_named = np.array([each.forms[0] in each.untrained for each in self._terms], np.int32)
         people = np.array(
-            np.isin(np.arange(len(self._kinds)), self._detectors.lexicon.people), np.int32
+            np.isin(np.arange(len(self._kinds)), self._learned.lexicon.people), np.int32
         )
         rank = 2 - tf.gather(people, tokens) * tf.gather(only_named, term)[:, :, None]
         # "A photo of" and "a group of" only lead up to the subject.

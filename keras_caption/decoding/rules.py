@@ -28,6 +28,11 @@ class Captions(NamedTuple):
     tokens: tf.Tensor  # [images, lanes, max_length + 1]: words, END, padding
     scores: tf.Tensor  # [images, lanes]
 
+    def totals_and_lengths(self, length_penalty: float) -> tuple[tf.Tensor, tf.Tensor]:
+        """What `scored` made the scores of."""
+        counts = lengths(self.tokens)
+        return self.scores * counts**length_penalty, counts
+
 
 def forbidden(
     tokens: tf.Tensor,

@@ -9,17 +9,21 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding import forced, rules
-from keras_caption.decoding.beam import beam_search
-from keras_caption.decoding.combinators import excluding, starting_with, without_repeats
-from keras_caption.decoding.constraints import automaton, with_ending
-from keras_caption.decoding.diversity import diverse_captions
+from keras_caption.decoding.beam import beam_search, diverse_captions
 from keras_caption.decoding.rules import IMPOSSIBLE, Captions
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
-from keras_caption.decoding.steering import UNSTEERED, Steering
-from keras_caption.decoding.steps import Stepper
+from keras_caption.decoding.steering import UNSTEERED, Steering, automaton, with_ending
+from keras_caption.decoding.steps import (
+    Stepper,
+    excluding,
+    starting_with,
+    without_doubling,
+    without_repeats,
+)
 from keras_caption.errors import CaptionError
 from keras_caption.noise import Noise
+from keras_caption.text.vocabulary import MAX_DOUBLED_PIECES
 from keras_caption.tokens import PAD
 
 
@@ -43,10 +47,8 @@ def search(
 
 def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNSTEERED) -> Captions:
     """One stepper's beam, in reading order."""
-    table, steered = (
-        automaton_of(steering, stepper.size, stepper.backward),
-        _held(stepper, steering),
-    )
+    table = automaton_of(steering, stepper.size, stepper.backward)
+    steered = _held(stepper, settings, steering)
     state = steered.start(len(table) * settings.beam_width, settings.max_length + 1)
     has_ending = stepper.backward and bool(steering.start)
     found = beam_search(steered.step, state, table, settings, try_every_length=has_ending)
@@ -95,16 +97,20 @@ def draw(
             "A backward decoder draws the first words last, so its samples cannot be given a "
             "start. Search instead, or choose the direction forward."
         )
-    steered = _held(stepper, steering)
+    steered = _held(stepper, settings, steering)
     state = steered.start(count, settings.max_length + 1)
     drawn = sample(steered.step, state, settings, sampling, noise)
     return drawn._replace(tokens=stepper.in_own_order(drawn.tokens))
 
 
-def _held(stepper: Stepper, steering: Steering) -> Stepper:
+def _held(stepper: Stepper, settings: SearchSettings, steering: Steering) -> Stepper:
     """Keeps to the part of the steering that can be decided token by token."""
     start = () if stepper.backward else steering.start
     stepper = without_repeats(excluding(stepper, steering.exclude), steering.contents)
+    # A longer word would repeat an n-gram, so `no_repeat_ngram=0` lifts this rule too.
+    longest = MAX_DOUBLED_PIECES if steering.continuations else 1
+    pieces = min(longest, max(settings.no_repeat_ngram - 1, 0))
+    stepper = without_doubling(stepper, steering.single, steering.continuations, pieces)
     return starting_with(stepper, start, steering.continuations)
 
 

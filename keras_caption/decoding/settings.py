@@ -37,6 +37,7 @@ class SearchSettings:
     start: str = ""  # every caption's first words
     sentence: bool = False  # written as the training captions were, with a capital and a full stop
     no_repeat_words: bool = False  # only English function words, such as "a", may occur twice
+    names: bool = True  # a model's bank of names may rewrite the decoder's captions
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -55,12 +56,12 @@ class SearchSettings:
                 f"diversity must be from 0 to {MAX_DIVERSITY}, but is {self.diversity}."
             )
         object.__setattr__(self, "diversity", float(self.diversity))
-        object.__setattr__(self, "sentence", bool(self.sentence))
-        object.__setattr__(self, "no_repeat_words", bool(self.no_repeat_words))
+        for name in ("sentence", "no_repeat_words", "names"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
         is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
         exclude = tuple(self.exclude) if is_several else (self.exclude,)
         for name, text in [("start", self.start), *(("exclude", each) for each in exclude)]:
-            if not isinstance(text, str) or not _is_unicode(text):
+            if not isinstance(text, str) or not is_unicode(text):
                 raise CaptionError(f"{name} takes text, but was given {text!r}.")
         if (longest := max(map(len, exclude), default=0)) > MAX_EXCLUDED_CHARACTERS:
             raise CaptionError(
@@ -71,7 +72,7 @@ class SearchSettings:
         object.__setattr__(self, "start", self.start.strip())
 
 
-def _is_unicode(text: str) -> bool:
+def is_unicode(text: str) -> bool:
     """A command line's bytes in another encoding arrive as lone surrogates."""
     return not any("\ud800" <= character <= "\udfff" for character in text)
 

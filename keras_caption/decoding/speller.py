@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import regex
 import tensorflow as tf
 
-from keras_caption.data.spelling.stored import USUAL_STOPS, Spelling, script_of
-from keras_caption.data.tokenizer import CONTINUATION
-from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.decoding.constraints import Phrase
+from keras_caption.decoding.steering import Phrase
 from keras_caption.shapes import shape_of
+from keras_caption.text.spelling import USUAL_STOPS, Spelling, script_of
+from keras_caption.text.tokenizer import CONTINUATION
+from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.tokens import END, UNKNOWN
 
 _LONGEST_FORM = 12  # tokens
@@ -33,7 +33,7 @@ class Speller:
         self._vocabulary = vocabulary
         dotless = sum("ı" in word for word in vocabulary.words)
         self._is_turkish = dotless > _TURKISH_SHARE * len(vocabulary.words)
-        inside = list(vocabulary.pieces)
+        inside = [*vocabulary.pieces[: len(vocabulary)], *(f" {w}" for w in vocabulary.appendix)]
         openings = [self._capitalised(piece.lstrip()) for piece in inside]
         forms = dict(self._encoded([*spelling.guesses.values(), *spelling.forms]))
         self._first_pieces: dict[int, dict[Phrase, int]] = collections.defaultdict(dict)
@@ -45,7 +45,7 @@ class Speller:
         self.pieces = inside + openings + list({**USUAL_STOPS, **spelling.stops}.values())
         self._lacks_stop = np.array([not piece.endswith(".") for piece in inside], np.int32)
         self._scripts = np.array(list(map(script_of, vocabulary.pieces)), np.int32)
-        self._whole = np.int32(~np.isin(np.arange(len(vocabulary)), vocabulary.continuations))
+        self._whole = np.int32(~np.isin(np.arange(len(self._scripts)), vocabulary.continuations))
 
     def piece_ids(self, tokens: tf.Tensor) -> tf.Tensor:
         """Captions `[..., time]`, with their `END`, to indices into `pieces` of the same shape."""
@@ -65,12 +65,6 @@ class Speller:
         parts = np.array_split(tokens, 1 + len(tokens) // _CAPTIONS_AT_ONCE)
         rows = np.concatenate([self.piece_ids(tf.constant(part, tf.int32)) for part in parts])
         return ["".join(self.pieces[index] for index in row).strip() for row in rows]
-
-    def respelled(self, captions: Sequence[str]) -> list[str]:
-        """The sentences of captions that a search has written plainly."""
-        ids = self._vocabulary.encode(captions)
-        ended = tf.concat([ids, tf.fill([len(captions), 1], END)], axis=1)
-        return self.sentences(ended.to_tensor().numpy())
 
     def _matches(self, rows: tf.Tensor, size: int, forms: dict[Phrase, int]) -> tf.Tensor:
         """`[rows, time]`: the piece of a form of `size` tokens that covers the place, or 0."""

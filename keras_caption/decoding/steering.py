@@ -1,19 +1,29 @@
-"""What a user asks of a caption's words, as token ids. An impossible wish is refused here."""
+"""What a user asks of a caption's words, as token ids. An impossible wish is refused here.
+
+Required words become an automaton, which the beam search walks.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from keras_caption.data.vocabulary import Vocabulary
-from keras_caption.decoding.constraints import Phrase
-from keras_caption.decoding.settings import SearchSettings
+import numpy as np
+
+from keras_caption.decoding.settings import SearchSettings, is_unicode
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.english import content_of
-from keras_caption.tokens import END, UNKNOWN
+from keras_caption.text.english import content_of
+from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.tokens import END, PAD, UNKNOWN
 
 FIRST_NODE, LAST_NODE = 0, 1
+
+Phrase = tuple[int, ...]
+
+MAX_STATES = 32
+MAX_STATES_WITH_ENDING = 96
 
 
 class Edge(NamedTuple):
@@ -36,10 +46,9 @@ class Steering(NamedTuple):
     include: Sequence[Phrase] = ()
     exclude: Sequence[Edge] = ()
     start: Phrase = ()
-    continuations: Sequence[int] = ()  # the word pieces that would lengthen the start's last word
-    contents: Sequence[
-        int
-    ] = ()  # by id; of the tokens that share a number above 0, one may be said
+    continuations: Sequence[int] = ()  # the word pieces that carry on a word
+    contents: Sequence[int] = ()  # by id; of those that share a number above 0, one may be said
+    single: Sequence[bool] = ()  # by id; whether a word that begins so may not follow itself
 
 
 UNSTEERED = Steering()
@@ -48,20 +57,27 @@ UNSTEERED = Steering()
 def known_phrases(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Phrase, ...]:
     if not texts:
         return ()
+    for text in texts:
+        if not isinstance(text, str) or not is_unicode(text):
+            raise CaptionError(f"include takes text, but was given {text!r}.")
     encoded = vocabulary.encode(texts).to_list()
     for text, ids in zip(texts, encoded, strict=True):
         if not ids or UNKNOWN in ids:
             unknown = (word for word in vocabulary.split(text) if not _knows(vocabulary, word))
             raise CaptionError(
-                f"The model cannot write {next(unknown, text)!r}: it is not in the vocabulary. "
-                "Teach it with `keras-caption learn` first."
+                f"The model cannot write {next(unknown, text)!r} on request: it is not in the "
+                "decoder's vocabulary. Teach it with `keras-caption learn` first."
             )
     return tuple(dict.fromkeys(tuple(ids) for ids in encoded))
 
 
 def steering_of(
-    vocabulary: Vocabulary, settings: SearchSettings, include: Sequence[Phrase] = ()
+    vocabulary: Vocabulary,
+    settings: SearchSettings,
+    include: Sequence[Phrase] = (),
+    doubled: Collection[int] | None = None,
 ) -> Steering:
+    """`doubled` are the first tokens of the words that may follow themselves; None allows all."""
     (start,) = known_phrases(vocabulary, [settings.start]) if settings.start else ((),)
     nodes, exclude = itertools.count(LAST_NODE + 1), []
     required = [("start with", start), *(("include", phrase) for phrase in include)]
@@ -79,7 +95,14 @@ def steering_of(
     missing = [phrase for phrase in include if phrase not in _runs(start, len(phrase))]
     asked_for = [*start, *itertools.chain(*missing)]
     contents = _contents(vocabulary, asked_for) if settings.no_repeat_words else ()
-    return Steering(missing, exclude, start, vocabulary.continuations if start else (), contents)
+    single = () if doubled is None else _single(vocabulary, doubled, asked_for)
+    return Steering(missing, exclude, start, vocabulary.continuations, contents, single)
+
+
+def _single(vocabulary: Vocabulary, doubled: Collection[int], asked: Sequence[int]) -> list[bool]:
+    asked_twice = (token for token in asked if asked.count(token) > 1)
+    free = {*range(END + 1), *vocabulary.continuations, *doubled, *asked_twice}
+    return [token not in free for token in range(len(vocabulary))]
 
 
 def _contents(vocabulary: Vocabulary, asked_for: Sequence[int]) -> list[int]:
@@ -134,3 +157,68 @@ def _check_fits(phrase: Phrase, refusal: str, settings: SearchSettings) -> None:
 
 def _runs(phrase: Phrase, length: int) -> list[Phrase]:
     return [phrase[begin : begin + length] for begin in range(len(phrase) - length + 1)]
+
+
+def automaton(phrases: Sequence[Phrase], size: int) -> np.ndarray:
+    """`[states, size]`: the state after each token. It starts in the first, accepts in the last.
+
+    A state holds how many tokens of each phrase have been matched.
+    """
+    if math.prod(len(phrase) + 1 for phrase in phrases) > MAX_STATES:
+        raise CaptionError(
+            "Too many words to include: the search takes five single words, or fewer long ones."
+        )
+    states = list(itertools.product(*(range(len(phrase) + 1) for phrase in phrases)))
+    table = np.empty((len(states), size), np.int32)
+    for row, state in zip(table, states, strict=True):
+        # PAD is in no phrase, so it stands for all the other tokens that are in none.
+        for token in [PAD, *set(itertools.chain(*phrases))]:
+            after = tuple(_advance(*pair, token) for pair in zip(phrases, state, strict=True))
+            row[slice(None) if token == PAD else token] = states.index(after)
+    return table
+
+
+def with_ending(table: np.ndarray, ending: Phrase, not_after: Collection[int] = ()) -> np.ndarray:
+    """An automaton that accepts what `table` does, but only if it stops with `ending`.
+
+    A state pairs one of `table` with the lengths of the ending's beginnings that were just read.
+    One whose rest would not satisfy `table` is dropped, so the states add up and do not multiply.
+
+    Args:
+        not_after: The tokens that the ending may not follow.
+    """
+    accepting, tokens = len(table) - 1, np.arange(table.shape[1])
+    opens = ~np.isin(tokens, list(not_after))
+    kinds = np.vstack([table, opens, np.where(np.isin(tokens, ending), tokens, -1)])
+    _, examples, kind_of = np.unique(kinds, axis=1, return_index=True, return_inverse=True)
+
+    def hopeful(state: int, lengths: list[int]) -> tuple[int, tuple[int, ...]]:
+        def accepts(rest: Phrase, now: int = state) -> bool:
+            return accepts(rest[1:], table[now, rest[0]]) if rest else now == accepting
+
+        return state, tuple(length for length in lengths if accepts(ending[length:]))
+
+    states, rows = [hopeful(0, [0])], []
+    for state, lengths in states:  # The list grows as states are found.
+        row = []
+        for token in examples:
+            longer = [n + 1 for n in lengths if ending[n : n + 1] == (token,)]
+            after = hopeful(table[state, token], [0] * int(opens[token]) + longer)
+            if after not in states:
+                states.append(after)
+            row.append(states.index(after))
+        rows.append(row)
+        if len(states) > MAX_STATES_WITH_ENDING:
+            raise CaptionError(
+                "The start is too long for a backward decoder. Shorten it, include fewer words, "
+                "or choose the direction forward."
+            )
+    order = np.argsort([len(ending) in lengths for _, lengths in states], kind="stable")
+    return np.argsort(order)[np.array(rows)[order]][:, kind_of.ravel()].astype(np.int32)
+
+
+def _advance(phrase: Phrase, matched: int, token: int) -> int:
+    if matched == len(phrase):
+        return matched
+    seen = (*phrase[:matched], token)
+    return next(n for n in range(len(seen), -1, -1) if seen[len(seen) - n :] == phrase[:n])

@@ -1,19 +1,30 @@
-"""A decoder and some images as a step function, which is all that search and sampling see."""
+"""A decoder and some images as a step function, which is all that search and sampling see.
+
+Steppers are also made of other steppers: several models as one, or one that is held to a rule.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.decoding.rules import Step
+from keras_caption.decoding import rules
+from keras_caption.decoding.rules import FORBIDDEN, IMPOSSIBLE, Step
+from keras_caption.decoding.steering import FIRST_NODE, LAST_NODE, Edge, Phrase
 from keras_caption.layers.decoder import Context, Decoder, Extras, reverse_words
-from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.features import Features
+from keras_caption.layers.learned_words import LearnedWords
+from keras_caption.shapes import shape_of
 
 _ALREADY_SAID = -40.0  # Not impossible, as `include` may ask for two forms of a word.
+
+# (tokens [images, lanes], memory) to (what to add to each token's log-probability, memory).
+Rule = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 class Stepper(NamedTuple):
@@ -43,26 +54,28 @@ def stepper_of(decoder: Decoder, context: Context) -> Stepper:
     return Stepper(start, step, decoder.sizes.vocabulary, decoder.backward)
 
 
-def captioning_stepper(decoder: Decoder, features: Features, likeliest_location: bool) -> Stepper:
+def captioning_stepper(
+    decoder: Decoder, learned: LearnedWords, features: Features, likeliest_location: bool
+) -> Stepper:
     """As `stepper_of`, with the detectors of learned words having their say."""
     context = {
         **decoder.read(features, None),
-        "word_offsets": decoder.detectors.offsets(features),
+        "word_offsets": learned.offsets(features),
         "likeliest_location": likeliest_location,
     }
-    return _naming_once(stepper_of(decoder, context), decoder.detectors, features)
+    return _naming_once(stepper_of(decoder, context), learned, features)
 
 
-def _naming_once(stepper: Stepper, detectors: Detectors, features: Features) -> Stepper:
+def _naming_once(stepper: Stepper, learned: LearnedWords, features: Features) -> Stepper:
     """After a learned word, the other words share what all of its forms would have had."""
-    terms = detectors.lexicon.terms
+    terms = learned.lexicon.terms
     written = [index for index, term in enumerate(terms) if term.forms[0] not in term.untrained]
     if not written:
         return stepper
     forms = np.array(
         [np.isin(np.arange(stepper.size), terms[index].forms) for index in written], np.float32
     )
-    seen = tf.cast(tf.gather(detectors.term_scores(features), written, axis=1) > 0, tf.float32)
+    seen = tf.cast(tf.gather(learned.term_scores(features), written, axis=1) > 0, tf.float32)
 
     def start(lanes: int, length: Any) -> Any:
         return stepper.start(lanes, length), tf.tile(0 * seen[:, None], [1, lanes, 1])
@@ -74,3 +87,116 @@ def _naming_once(stepper: Stepper, detectors: Detectors, features: Features) -> 
         return tf.nn.log_softmax(lowered), (inner, tf.ensure_shape(said, state[1].shape)), extras
 
     return stepper._replace(start=start, step=step)
+
+
+def averaged(steppers: Sequence[Stepper]) -> Stepper:
+    """Gives each token the mean of its probabilities. All must write in the same direction."""
+
+    def start(lanes: int, length: Any) -> Any:
+        return [stepper.start(lanes, length) for stepper in steppers]
+
+    def step(tokens: tf.Tensor, states: Any) -> tuple[tf.Tensor, Any, dict[str, tf.Tensor]]:
+        outputs = [each.step(tokens, state) for each, state in zip(steppers, states, strict=True)]
+        log_probabilities, states, _ = zip(*outputs, strict=True)
+        total = tf.reduce_logsumexp(tf.stack(log_probabilities), axis=0)
+        return total - math.log(len(steppers)), list(states), {}
+
+    return steppers[0] if len(steppers) == 1 else steppers[0]._replace(start=start, step=step)
+
+
+def starting_with(stepper: Stepper, phrase: Phrase, not_next: Sequence[int] = ()) -> Stepper:
+    """Must write `phrase` first, and after it none of the tokens `not_next`."""
+    if not phrase:
+        return stepper
+    ids = np.arange(stepper.size)
+    allowed = [*(ids == token for token in phrase), ~np.isin(ids, not_next), ids >= 0]
+    by_time = np.where(allowed, 0, IMPOSSIBLE).astype(np.float32)
+
+    def rule(tokens: tf.Tensor, time: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.gather(by_time, time), tf.minimum(time + 1, len(by_time) - 1)
+
+    return _ruled(stepper, rule, np.zeros((), np.int32))
+
+
+def excluding(stepper: Stepper, edges: Sequence[Edge]) -> Stepper:
+    """May not write the last token of any path through `edges`, which are in reading order."""
+    edges = [edge.reversed() if stepper.backward else edge for edge in edges]
+    final = [edge for edge in edges if edge.target == LAST_NODE]
+    if not final:
+        return stepper
+    # Only the nodes in use are numbered, so that a list of single words needs no memory.
+    nodes = sorted({FIRST_NODE, LAST_NODE} | {node for e in edges for node in (e.source, e.target)})
+    number = {node: index for index, node in enumerate(nodes)}
+    always = np.equal(nodes, FIRST_NODE).astype(np.float32)
+
+    def rule(tokens: tf.Tensor, reached: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        matches = tf.cast(tf.equal(tokens[:, :, None], [edge.token for edge in edges]), tf.float32)
+        taken = matches * tf.gather(reached, [number[edge.source] for edge in edges], axis=2)
+        reached = _any_into(taken, [number[edge.target] for edge in edges], len(nodes)) + always
+        one_short = tf.gather(reached, [number[edge.source] for edge in final], axis=2)
+        banned = _any_into(one_short, [edge.token for edge in final], stepper.size)
+        return IMPOSSIBLE * banned, reached
+
+    return _ruled(stepper, rule, always)
+
+
+def without_repeats(stepper: Stepper, contents: Sequence[int]) -> Stepper:
+    """After a token, may not write any that has the same number above 0 in `contents`."""
+    if not any(contents):
+        return stepper
+    numbers = np.array(contents, np.int32)
+    said_as = np.where(numbers > 0, numbers, -1)
+
+    def rule(tokens: tf.Tensor, banned: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        same = tf.cast(tf.equal(tf.gather(said_as, tokens)[:, :, None], numbers), tf.float32)
+        banned = tf.maximum(banned, same)
+        return IMPOSSIBLE * banned, banned
+
+    return _ruled(stepper, rule, np.zeros(stepper.size, np.float32))
+
+
+def without_doubling(
+    stepper: Stepper, single: Sequence[bool], continuations: Sequence[int], pieces: int
+) -> Stepper:
+    """No word of up to so many `pieces` may follow itself, if its first token is `single`."""
+    if not pieces or not any(single):
+        return stepper
+    ids = np.arange(stepper.size, dtype=np.int32)
+    opens, continues = np.array(single, np.float32), np.isin(ids, continuations).astype(np.float32)
+
+    def rule(tokens: tf.Tensor, earlier: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        recent, banned = [*tf.unstack(earlier, axis=2)[1:], tokens], 0.0
+        for length in range(1, pieces + 1):
+            written = recent[1 - 2 * length :]
+            word, again = written[:length], written[length:]
+            first, *rest = word[::-1] if stepper.backward else word
+            conditions = [tf.gather(opens, first), *(tf.gather(continues, each) for each in rest)]
+            conditions += [tf.cast(a == b, tf.float32) for a, b in zip(word, again, strict=False)]
+            completes = tf.cast(tf.equal(word[-1][:, :, None], ids), tf.float32)
+            banned += functools.reduce(tf.multiply, conditions)[:, :, None] * completes
+        return IMPOSSIBLE * banned, tf.stack(recent, axis=2)
+
+    return _ruled(stepper, rule, np.zeros(2 * pieces - 1, np.int32))
+
+
+def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:
+    """The probabilities stay as they are, so a caption scores the same however it was found."""
+
+    def start(lanes: int, length: Any) -> Any:
+        state = stepper.start(lanes, length)
+        images = shape_of(tf.nest.flatten(state)[0])[0]
+        return state, tf.tile(first_memory[None, None], [images, lanes] + [1] * first_memory.ndim)
+
+    def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, dict[str, tf.Tensor]]:
+        log_probabilities, inner, extras = stepper.step(tokens, state[0])
+        penalty, memory = rule(tokens, state[1])
+        extras = {**extras, FORBIDDEN: penalty + extras.get(FORBIDDEN, 0.0)}
+        return log_probabilities, (inner, tf.ensure_shape(memory, state[1].shape)), extras
+
+    return stepper._replace(start=start, step=step)
+
+
+def _any_into(flags: tf.Tensor, slots: list[int], count: int) -> tf.Tensor:
+    """Ones and zeros `[images, lanes, len(slots)]` to `[images, lanes, count]`."""
+    places = tf.zeros_like(flags, tf.int32) + slots
+    return tf.minimum(rules.counts(places, flags, count), 1.0)

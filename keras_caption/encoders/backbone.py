@@ -1,23 +1,125 @@
-"""The two kinds of backbone behind an `Encoder`: one known by name, and the user's own."""
+"""What is behind an `Encoder`: a network, known by name or the user's own, with its two ends."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import math
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_caption import migrations
 from keras_caption.encoders import fingerprint, networks
-from keras_caption.encoders.layout import Layout
-from keras_caption.encoders.preprocessing import Preprocessing
 from keras_caption.encoders.registry import encoder_spec
 from keras_caption.errors import CaptionError
 
+MAX_IMAGE_SIZE = 2048
+
 _USUAL_IMAGE_SIZE = 224
 _USUAL_GRID = 7
+_LOADING = threading.RLock()  # Or each of a server's threads would load its own copy.
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Of the pixels. `mean` and `std` are on the 0..255 scale, in the network's channel order."""
+
+    image_size: int
+    mean: Any
+    std: Any
+    bgr: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.image_size, int) or not 1 <= self.image_size <= MAX_IMAGE_SIZE:
+            raise CaptionError(
+                f"image_size must be a whole number from 1 to {MAX_IMAGE_SIZE}, "
+                f"but is {self.image_size!r}."
+            )
+        for name in ("mean", "std"):
+            values = np.ravel(getattr(self, name)).astype(float)
+            usable = np.isfinite(values).all() and (name == "mean" or values.min(initial=1) > 0)
+            if len(values) not in (1, 3) or not usable:
+                raise CaptionError(
+                    f"{name} must be one number or three, and std above 0, "
+                    f"but {name} is {getattr(self, name)!r}."
+                )
+            object.__setattr__(self, name, tuple(np.broadcast_to(values, 3).tolist()))
+
+    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+        pixels = tf.cast(pixels, tf.float32)
+        if self.bgr:
+            pixels = tf.reverse(pixels, [-1])
+        return (pixels - self.mean) / self.std
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Where the output holds the summary and the grid.
+
+    Tokens that form no square are one row. A vector is a class token without a grid.
+    """
+
+    rows: int
+    columns: int
+    channels: int
+    class_token: bool  # whether the first of a sequence of tokens sums up the image
+
+    @classmethod
+    def of_output(cls, shape: Sequence[int], class_token: bool | None) -> Layout:
+        """From the shape of one image's output. One token beyond a square is a class token."""
+        *axes, channels = shape
+        if len(axes) == 2 and not class_token:
+            return cls(axes[0], axes[1], channels, class_token=False)
+        if len(axes) > 1:
+            raise CaptionError(
+                "A backbone must give a feature map [rows, columns, channels], tokens [tokens, "
+                "channels] or a vector [channels] for each image, and only tokens can have a "
+                f"class token. This one gives {list(shape)}."
+            )
+        tokens = axes[0] if axes else 1
+        if class_token is None or tokens == 1:
+            class_token = math.isqrt(tokens - 1) ** 2 == tokens - 1
+        patches = tokens - class_token
+        side = math.isqrt(patches)
+        rows, columns = (side, side) if side**2 == patches else (1, patches)
+        return cls(rows, columns, channels, class_token)
+
+    @property
+    def largest_grid(self) -> int:
+        return math.isqrt(self.rows * self.columns)
+
+    def pack(self, output: tf.Tensor, grid_size: int) -> tf.Tensor:
+        """The output as `[images, 1 + grid_size², channels]`: the summary, then the pooled grid."""
+        if output.shape.rank == 2:
+            return tf.expand_dims(output, 1)
+        if output.shape.rank == 3 and self.class_token:
+            summary, grid = output[:, :1], output[:, 1:]
+        else:
+            grid = tf.reshape(output, [-1, self.rows * self.columns, self.channels])
+            summary = tf.reduce_mean(grid, axis=1, keepdims=True)
+        if not grid_size:
+            return summary
+        if not self.rows == self.columns == grid_size:
+            grid = tf.matmul(self._pooling(grid_size)[None], grid)
+        return tf.concat([summary, grid], axis=1)
+
+    def _pooling(self, side: int) -> np.ndarray:
+        if self.rows == 1:
+            return _shares(self.columns, side**2).astype(np.float32)
+        return np.kron(_shares(self.rows, side), _shares(self.columns, side)).astype(np.float32)
+
+
+def _shares(source: int, target: int) -> np.ndarray:
+    """`[target, source]`: each cell averages the cells it covers, weighted by length."""
+    edges = np.linspace(0, source, target + 1)
+    cells = np.arange(source)
+    overlap = np.minimum(edges[1:, None], cells + 1) - np.maximum(edges[:-1, None], cells)
+    return overlap.clip(min=0) * target / source
 
 
 class NamedBackbone:
@@ -40,7 +142,8 @@ class NamedBackbone:
         if self.private is not None:
             return self.private
         if self._shared is None:
-            network, weights = networks.pretrained(self.spec)
+            with _LOADING:
+                network, weights = networks.pretrained(self.spec)
             known, found = self.known_fingerprint, self._with_preprocessing(weights)
             if known and not migrations.fingerprint_matches(known, found, network.weights):
                 raise CaptionError(

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import errno
+import functools
+import json
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
-import filelock
-import huggingface_hub
+import huggingface_hub  # Its parts are slow to import, and load only when they are used.
 from huggingface_hub import constants as hub_settings
-from huggingface_hub.utils import build_hf_headers
+from safetensors import SafetensorError, safe_open
+from tqdm import tqdm
 
+from keras_caption import fetching
 from keras_caption.encoders.registry import EncoderSpec
-from keras_caption.encoders.remote_tensors import NoRangesError, RemoteTensors
 from keras_caption.errors import CaptionError
 from keras_caption.presets import LIGHT_PRESET
 
@@ -26,6 +27,8 @@ _KERAS_HOST = "storage.googleapis.com"
 _HEAVY_MIB = 300
 _LIGHT_CHOICE = f" The light choice is the preset {LIGHT_PRESET}, or the encoder dinov2-small."
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENOTDIR)
+_LENGTH_BYTES = 8
+_LONGEST_HEADER = 100_000_000  # The format's own limit.
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +38,9 @@ def hub_file(spec: EncoderSpec, name: str) -> Path:
     if cached := _cached(spec, name):
         return cached
     with _from_hub(spec):
-        return Path(huggingface_hub.hf_hub_download(spec.source, name, revision=spec.revision))
+        path = huggingface_hub.hf_hub_download(spec.source, name, revision=spec.revision)
+    _keep_from_pruning(spec)
+    return Path(path)
 
 
 def checkpoint_folder(spec: EncoderSpec) -> Path:
@@ -48,6 +53,10 @@ def checkpoint_folder(spec: EncoderSpec) -> Path:
     return folder
 
 
+def cached_tower(spec: EncoderSpec, prefix: str) -> Path | None:
+    return _cached(spec, _WEIGHTS) or _cached(spec, f"{prefix}safetensors")
+
+
 def tower_file(spec: EncoderSpec, prefix: str) -> Path:
     """A safetensors file with the tensors whose names start with `prefix`, under those names.
 
@@ -55,23 +64,24 @@ def tower_file(spec: EncoderSpec, prefix: str) -> Path:
     interrupted download carries on where it stopped.
     """
     tower = prefix.rstrip(".")
-    name = f"{tower}.safetensors"
-    if cached := _cached(spec, _WEIGHTS) or _cached(spec, name):
+    if cached := cached_tower(spec, prefix):
         return cached
+    import filelock  # It brings asyncio, which a first caption should not wait for.
+
     # Beside the checkpoint's own files, so the hub's settings and tools move and delete it too.
-    target = hub_file(spec, _CONFIG).with_name(name)
+    target = hub_file(spec, _CONFIG).with_name(f"{prefix}safetensors")
     url = huggingface_hub.hf_hub_url(spec.source, _WEIGHTS, revision=spec.revision)
     try:
         with _from_hub(spec), filelock.FileLock(f"{target}.lock"):
             if not target.exists():  # Another process may have fetched it while we waited.
-                tensors = RemoteTensors(url, prefix, build_hf_headers())
+                tensors = _RemoteTensors(url, prefix)
                 mib = round(tensors.size / 2**20)
                 has_light_choice = tower.startswith("vision") and mib > _HEAVY_MIB
                 _announce(
                     f"{tower} of {spec.source}", mib, _LIGHT_CHOICE if has_light_choice else ""
                 )
                 tensors.save(target)
-    except NoRangesError:
+    except fetching.NoRangesError:
         logger.warning("%s sends no parts of files, so the whole checkpoint is needed.", _host())
         return hub_file(spec, _WEIGHTS)
     return target
@@ -88,14 +98,96 @@ def keras_download(spec: EncoderSpec) -> Iterator[None]:
         raise _failure(spec, error, _KERAS_HOST, home / "models", "KERAS_HOME") from error
 
 
+class _RemoteTensors:
+    """The tensors at `url` whose names start with `prefix`. Making one fetches the header.
+
+    A safetensors file is 8 bytes that give a header's length, the header as JSON, and the tensors.
+    """
+
+    def __init__(self, url: str, prefix: str) -> None:
+        headers = huggingface_hub.utils.build_hf_headers()
+        self._read = functools.partial(fetching.chunks, url, headers=headers)
+        length = int.from_bytes(b"".join(self._read(0, _LENGTH_BYTES)), "little")
+        if length > _LONGEST_HEADER:
+            raise ValueError("what it sent is not a safetensors file")
+        data_start = _LENGTH_BYTES + length
+        header = json.loads(b"".join(self._read(_LENGTH_BYTES, data_start)))
+        wanted = {name: entry for name, entry in header.items() if name.startswith(prefix)}
+        if not wanted:
+            raise ValueError(f"the checkpoint has no tensors named {prefix}*")
+
+        self.size = 0
+        self._spans: list[list[int]] = []
+        for entry in sorted(wanted.values(), key=lambda entry: entry["data_offsets"]):
+            start, stop = (data_start + offset for offset in entry["data_offsets"])
+            if self._spans and self._spans[-1][1] == start:
+                self._spans[-1][1] = stop
+            else:
+                self._spans.append([start, stop])
+            entry["data_offsets"] = [self.size, self.size + stop - start]
+            self.size += stop - start
+        text = json.dumps(wanted).encode()
+        text += b" " * (-len(text) % _LENGTH_BYTES)  # Keeps the tensors aligned.
+        self._header = len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+    def save(self, target: Path) -> None:
+        """Writes them as a safetensors file. What an earlier call had fetched is kept."""
+        partial = target.with_name(f"{target.name}.incomplete")
+        with partial.open("ab+") as file:
+            file.seek(0)
+            if file.read(len(self._header)) != self._header:
+                file.truncate(0)
+                file.write(self._header)
+            done = file.seek(0, os.SEEK_END) - len(self._header)
+            with tqdm(
+                total=self.size, initial=done, unit="B", unit_scale=True, unit_divisor=1024,
+                leave=False, disable=None,
+            ) as progress:  # fmt: skip
+                for chunk in self._chunks_after(done):
+                    progress.update(file.write(chunk))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+
+    def _chunks_after(self, done: int) -> Iterator[bytes]:
+        for start, stop in self._spans:
+            skipped = min(done, stop - start)
+            done -= skipped
+            yield from self._read(start + skipped, stop)
+
+
+def _repository(spec: EncoderSpec) -> Path:
+    return Path(hub_settings.HF_HUB_CACHE, "--".join(["models", *spec.source.split("/")]))
+
+
 def _cached(spec: EncoderSpec, name: str) -> Path | None:
-    found = huggingface_hub.try_to_load_from_cache(spec.source, name, revision=spec.revision)
-    return Path(found) if isinstance(found, str) else None
+    path = _repository(spec) / "snapshots" / str(spec.revision) / name
+    if not path.is_file():
+        return None
+    try:
+        if path.suffix == ".safetensors":
+            safe_open(path, "numpy")  # This compares the header with the file's size.
+    except SafetensorError:
+        logger.warning("%s is damaged, so it is needed again.", path)
+        with _from_hub(spec):
+            path.resolve().unlink()
+            path.unlink(missing_ok=True)
+        return None
+    _keep_from_pruning(spec)
+    return path
+
+
+def _keep_from_pruning(spec: EncoderSpec) -> None:
+    """`hf cache prune` deletes each revision that no reference names, as a pinned one is not."""
+    reference = _repository(spec) / "refs" / f"keras-caption-{spec.revision}"
+    with suppress(OSError):  # What cannot be written cannot be pruned either.
+        if not reference.exists():
+            reference.parent.mkdir(exist_ok=True)
+            reference.write_text(str(spec.revision))
 
 
 def _host() -> str:
-    """Without the password that a mirror's address may hold."""
-    return urlsplit(hub_settings.ENDPOINT).netloc.rpartition("@")[2]
+    return fetching.host_of(hub_settings.ENDPOINT)
 
 
 def _announce(what: str, mib: int, advice: str = "") -> None:
@@ -116,7 +208,7 @@ def _from_hub(spec: EncoderSpec) -> Iterator[None]:
         )
     try:
         yield
-    except NoRangesError:
+    except fetching.NoRangesError:
         raise
     except Exception as error:  # The client raises the errors of whichever HTTP library it uses.
         raise _failure(spec, error, _host(), cache, "HF_HUB_CACHE") from error
@@ -125,17 +217,15 @@ def _from_hub(spec: EncoderSpec) -> Iterator[None]:
 def _failure(
     spec: EncoderSpec, error: BaseException, host: str, cache: Path, cache_variable: str
 ) -> CaptionError:
-    # Libraries wrap every failure in one general error; the first of the chain says what happened.
-    while inner := error.__cause__ or (not error.__suppress_context__ and error.__context__):
-        error = inner
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    error = fetching.first_error(error)
     if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
         return CaptionError(
             f"Could not store the weights of {spec.source} in {cache}: {error.strerror}. Make "
             f"room there or allow writing, or name another folder in {cache_variable}."
         )
     return CaptionError(
-        f"Could not download the weights of {spec.source} from {host}: {reason}\n"
+        f"Could not download the weights of {spec.source} from {host}: "
+        f"{fetching.cause_of(error)}\n"
         "Check the connection, then run the command again. To work offline, run it once on a "
         f"connected machine and copy that machine's cache to {cache}."
     )

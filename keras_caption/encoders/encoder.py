@@ -10,10 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.encoders import bfloat16, networks
-from keras_caption.encoders.backbone import NamedBackbone, OwnBackbone
+from keras_caption.encoders import networks
+from keras_caption.encoders.backbone import NamedBackbone, OwnBackbone, Preprocessing
 from keras_caption.encoders.fingerprint import RECOMPUTED_WEIGHTS
-from keras_caption.encoders.preprocessing import Preprocessing
 from keras_caption.encoders.registry import TEXT_ENCODER, encoder_spec
 from keras_caption.encoders.text import TextEncoder
 from keras_caption.errors import CaptionError
@@ -110,7 +109,7 @@ class Encoder:
         if self._backbone.text_builder is None:
             raise CaptionError(
                 f"The encoder {self.name} has no text tower, so it cannot work from text alone. "
-                f"Use the encoder {TEXT_ENCODER}, or start from the preset everyday."
+                f"Use the encoder {TEXT_ENCODER}, or start from the preset general."
             )
         if (
             self.private_network is not None
@@ -129,7 +128,7 @@ class Encoder:
 
     def prefer_bfloat16(self) -> None:
         """Has no effect on a machine that would only emulate it. It is not saved or copied."""
-        self._wants_bfloat16 = bfloat16.has_bfloat16()
+        self._wants_bfloat16 = networks.has_bfloat16()
         self._compiled.clear()
 
     def set_trainable(self, trainable: bool) -> None:
@@ -159,7 +158,7 @@ class Encoder:
             )
         network = self.network()  # This checks the weights, also for their twin.
         if self.in_bfloat16:
-            network = bfloat16.bfloat16_network(encoder_spec(self.name))
+            network = networks.in_bfloat16(encoder_spec(self.name))
         output = networks.run(network, self._backbone.preprocessing(pixels))
         (output,) = tf.nest.flatten(output)
         return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)

@@ -20,8 +20,8 @@ def short_digest(*parts: object) -> str:
 
 def weight_sums(network: keras.Model) -> str:
     """Of a named backbone: exact sums of bits, which no library's order or layout changes."""
-    sums = (
-        int(variable.numpy().view(np.uint32).sum(dtype=np.uint64))
+    sums = (  # Through the buffer, as `numpy()` would copy every weight.
+        int(np.frombuffer(tf.convert_to_tensor(variable), np.uint32).sum(dtype=np.uint64))
         for variable in network.weights
         if variable.dtype == "float32" and variable.name not in RECOMPUTED_WEIGHTS
     )

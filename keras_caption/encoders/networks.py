@@ -1,4 +1,4 @@
-"""Getting hold of a backbone: by name, or as a copy of the user's."""
+"""Getting hold of a backbone's network: by name, in bfloat16, or as a copy of the user's."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,6 +15,10 @@ import tensorflow as tf
 from keras_caption.encoders.fingerprint import weight_sums
 from keras_caption.encoders.registry import EncoderSpec
 from keras_caption.errors import CaptionError
+
+_PROCESSOR = Path("/proc/cpuinfo")
+_BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
+_FIRST_BFLOAT16_GPU = (8, 0)
 
 
 @contextmanager
@@ -34,6 +39,24 @@ def pretrained(spec: EncoderSpec) -> tuple[keras.Model, str]:
     """A frozen backbone that all models share, and its weights' fingerprint."""
     network = build(spec, pretrained=True)
     return network, weight_sums(network)
+
+
+def has_bfloat16() -> bool:
+    """Without instructions of its own, it is emulated, and slower than float32."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpus[0])
+        return details.get("compute_capability", (0, 0)) >= _FIRST_BFLOAT16_GPU
+    flags = _PROCESSOR.read_text().split() if _PROCESSOR.exists() else []
+    return not _BFLOAT16_INSTRUCTIONS.isdisjoint(flags)
+
+
+@functools.lru_cache(maxsize=2)
+def in_bfloat16(spec: EncoderSpec) -> keras.Model:
+    """A twin of the `pretrained` network."""
+    network = build(spec, pretrained=False, policy="mixed_bfloat16")
+    with tf.init_scope():
+        network.set_weights(pretrained(spec)[0].get_weights())
+    return network
 
 
 def build(spec: EncoderSpec, pretrained: bool, policy: str = "float32") -> keras.Model:

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import logging
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.export import saved_model, tflite, web
-from keras_caption.export.bundle import write_bundle
-from keras_caption.export.destinations import Destination, choose_destination
+from keras_caption.export.destinations import Destination
 from keras_caption.export.formats import ExportKind, export_kind
-from keras_caption.export.pipeline import Pipeline
+from keras_caption.export.pipeline import Job, Pipeline
 from keras_caption.files import PathLike
-
-_HEAVY_PAGE_BYTES = 100 * 2**20
-
-logger = logging.getLogger(__name__)
 
 
 def export_model(
@@ -48,9 +42,8 @@ def export_model(
         **settings: Search settings, as for `model.caption`. They are fixed in the export.
     """
     kind = export_kind(format, quantize, split, merge_tokens)
-    fixed_input = saved_model.INPUT if kind.format == "savedmodel" else tflite.pixels_spec(model)
-    _check_signature(input_signature, fixed_input)
-    destination = choose_destination(filepath, kind)
+    _check_signature(input_signature, pkgutil.resolve_name(kind.format.input_spec)(model))
+    destination = kind.destination(filepath)
     destination.check(overwrite)
     write_export(model, kind, destination, **settings)
     if verbose:
@@ -63,27 +56,12 @@ def write_export(
     """Writes to a destination that has passed its check, and returns where the export went."""
     search = model.generator.settings(**settings)
     model = model.merging_tokens() if kind.merge_tokens else model
-    site = web.site_files() if kind.format == "web" else {}
+    job = Job(model, search, kind.quantize, destination.model_files)
     with destination.folder() as folder:
-        if kind.format == "savedmodel":
-            saved_model.write_saved_model(_loaded(model), search, folder)
-        else:
-            write_bundle(_loaded(model), search, kind.quantize, folder, destination.model_files)
-        for name, content in site.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
-        size = sum(path.stat().st_size for path in folder.glob("*.tflite"))
-    if site and size > _HEAVY_PAGE_BYTES and kind.quantize != "dynamic":
-        logger.warning(
-            "Every visitor of this page downloads %d MiB. --quantize dynamic makes it smaller.",
-            size / 2**20,
-        )
+        model.encoder.network()  # Loaded now, not while a graph is traced.
+        pkgutil.resolve_name(kind.format.writer)(job, folder)
+        pkgutil.resolve_name(kind.format.checker)(job, folder)
     return destination.path
-
-
-def _loaded(model: Pipeline) -> Pipeline:
-    model.encoder.network()  # Loaded now, not while a graph is traced.
-    return model
 
 
 def _check_signature(given: Any, fixed: tf.TensorSpec) -> None:

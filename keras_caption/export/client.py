@@ -5,20 +5,21 @@ from __future__ import annotations
 import base64
 import io
 import itertools
+import logging
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import requests
+import tenacity
 
 from keras_caption.captions import Caption
-from keras_caption.data.images import Photo, PhotoError, is_one_photo, open_photo
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
-from keras_caption.export.busy import BUSY_ANSWERS, ask_patiently
+from keras_caption.images.photos import Photo, PhotoError, is_one_photo, open_photo
 
 _PHOTOS_AT_ONCE = 8
 _LONGEST_REASON = 1000
@@ -37,12 +38,39 @@ _REMEDIES = {
     404: "Check the model's name and version, and that the server has finished loading it",
     502: "Check that the server behind this proxy is running",
 }
+_MORE_CAPACITY = "Send less at once, or give the server more cores"
+_LONGEST_WAIT = 30.0
+# Partly random, so that clients which were refused together do not return together.
+_BACKOFF = tenacity.wait_exponential(0.5) + tenacity.wait_random(0, 0.5)
+
+logger = logging.getLogger(__name__)
+
+
+class _Busy(NamedTuple):
+    cause: str
+    remedy: str
+    retries: int
+
+
+_BUSY_ANSWERS = {
+    429: _Busy("has too many requests, and this one expired in its queue", _MORE_CAPACITY, 5),
+    503: _Busy(
+        "is busy or unavailable, as when its queue is full",
+        f"{_MORE_CAPACITY} or a higher max_enqueued_batches",
+        5,
+    ),
+    504: _Busy(
+        "gave up at its own time limit, which is 30 seconds by default",
+        "Raise the server's --rest_api_timeout_in_ms, and the client's timeout with it",
+        2,  # as each try has taken that long
+    ),
+}
 
 
 class ServingClient:
     """Captions photos with an exported model that TensorFlow Serving runs.
 
-    A busy server is asked again, after waits that double.
+    A busy server is asked again, after waits that double. Threads can share a client.
 
     Args:
         url: Such as `http://localhost:8501/v1/models/captioner`, optionally with `/versions/N`.
@@ -91,8 +119,8 @@ class ServingClient:
     def _post(self, photos: list[Photo]) -> requests.Response:
         images = [{"b64": base64.b64encode(_encoded(photo)).decode()} for photo in photos]
         request = {"signature_name": "beam_search", "instances": images}
-        response = ask_patiently(lambda: self._send(request))
-        if response.status_code in BUSY_ANSWERS:
+        response = _patiently(self._send, request)
+        if response.status_code in _BUSY_ANSWERS:
             raise self._still_busy(response, photos)
         self._busy_failures = 0
         if not response.ok:
@@ -114,7 +142,7 @@ class ServingClient:
 
     def _still_busy(self, response: requests.Response, photos: list[Photo]) -> CaptionError:
         """Costs only these photos, until it is clear that the server does not recover."""
-        busy = BUSY_ANSWERS[response.status_code]
+        busy = _BUSY_ANSWERS[response.status_code]
         message = (
             f"{self.url} {busy.cause}. It answered {response.status_code} "
             f"({_reason(response).rstrip('.')}), also when asked again. {busy.remedy}."
@@ -148,9 +176,35 @@ class ServingClient:
         return beams
 
 
+def _patiently(send: Callable[[Any], requests.Response], request: Any) -> requests.Response:
+    """The first answer that is not a busy one, or the last if all of them are."""
+
+    def answer(state: Any) -> requests.Response:
+        return state.outcome.result()
+
+    def busy(state: Any) -> _Busy:
+        return _BUSY_ANSWERS[answer(state).status_code]
+
+    def wait(state: Any) -> float:
+        asked = answer(state).headers.get("Retry-After", "")  # A proxy may send it.
+        return min(max(_BACKOFF(state), float(asked) if asked.isdecimal() else 0), _LONGEST_WAIT)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda response: response.status_code in _BUSY_ANSWERS),
+        stop=lambda state: state.attempt_number > busy(state).retries,
+        wait=wait,
+        before_sleep=lambda state: logger.warning(
+            "The server %s. Trying again in %.1f seconds.", busy(state).cause, state.upcoming_sleep
+        ),
+        retry_error_callback=answer,
+    )(send, request)
+
+
 def _beam(row: dict[str, Any]) -> list[Caption]:
     confidences = map(float, row["confidence"]) if "confidence" in row else itertools.repeat(None)
-    return list(map(Caption, row["captions"], map(float, row["scores"]), confidences))
+    keywords = tuple(filter(None, row["keywords"])) if "keywords" in row else None
+    scores = map(float, row["scores"])
+    return list(map(Caption, row["captions"], scores, confidences, itertools.repeat(keywords)))
 
 
 def _reason(response: requests.Response) -> str:

@@ -1,30 +1,53 @@
-"""Putting a finished export in its place without harming what is there. Loads no TensorFlow."""
+"""Putting a finished export in its place without harming what is there. Loads no TensorFlow.
+
+An export is made in a hidden folder, and takes its place only once it has been checked. A
+SavedModel is known as ours by a marker, and a bundle by the `format` in its `metadata.json`.
+"""
 
 from __future__ import annotations
 
+import errno
 import fnmatch
 import functools
+import hashlib
+import json
+import os
 import shutil
+import tempfile
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+import filelock
 
 from keras_caption.errors import CaptionError
-from keras_caption.export import ownership, web
-from keras_caption.export.formats import ExportKind
-from keras_caption.export.ownership import COMPANIONS, MODEL_FILE, SPLIT_FILES
-from keras_caption.export.staging import staging
 from keras_caption.files import PathLike, atomic_path
-from keras_caption.outputs import Output, check_outputs
+from keras_caption.outputs import Output, check_outputs, marker, mentions
+from keras_caption.tokens import SPECIAL_TOKENS
+
+BUNDLE_FORMAT = "keras-caption-tflite"
+SAVED_MODEL_MARKER = marker("savedmodel")
+
+MODEL_FILE = "captioner.tflite"
+SPLIT_FILES = {"encode": "encode.tflite", "search": "search.tflite"}
+METADATA_FILE, VOCABULARY_FILE, SCRIPT_FILE = "metadata.json", "vocabulary.txt", "caption.py"
+COMPANIONS = (METADATA_FILE, VOCABULARY_FILE, SCRIPT_FILE)
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+MARKER_FILE = "assets.extra/made_by.txt"
+SAVED_MODEL_FILES = (
+    *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
+    *(WARMUP_FILE, MARKER_FILE),
+)
 
 _OPTION = "--out"
-_OWN_SAVED_MODEL_FILES = (
-    *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
-    ownership.WARMUP_FILE,
-)
-_SAVED_MODEL_FILES = (*_OWN_SAVED_MODEL_FILES, "keras_metadata.pb", "assets/*", "assets.extra/*")
+_OTHER_SAVED_MODEL_FILES = ("keras_metadata.pb", "assets/*", "assets.extra/*")
+# Bundles without hashes all came with this one caption.py.
+_UNSEALED_SCRIPT = "8fb059a983d19f7d33468005f619daae47898ec4c3d6b81d13087c572554bc66"
+_PREFIX, _EXPORT, _LOCK = ".partial-", "export", ".lock"
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class Destination(ABC):
@@ -35,10 +58,11 @@ class Destination(ABC):
         model_files: For TFLite, the file that each signature goes to.
     """
 
-    model_files: dict[str, str]
+    model_files: Mapping[str, str] = {}
 
-    def __init__(self, path: PathLike):
-        self.path = Path(path)
+    def __init__(self, path: PathLike, files: Sequence[str]):
+        """`files` are the names that the format writes, or glob patterns where those vary."""
+        self.path, self._files = Path(path), files
         self._target = self.path.resolve()
 
     def check(self, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> None:
@@ -46,7 +70,7 @@ class Destination(ABC):
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        with staging(self._staging_parent()) as staged:
+        with _staging(self._staging_parent()) as staged:
             yield staged
             self._publish(staged)
 
@@ -66,17 +90,18 @@ class SavedModelFolder(Destination):
 
     def _outputs(self) -> Iterator[Output]:
         yield Output(self.path, _OPTION, folder=True)
-        is_ours = functools.cache(lambda: ownership.is_saved_model(self.path))
+        is_ours = functools.cache(lambda: _is_our_saved_model(self.path))
         for path in self.path.rglob("*"):
             name = path.relative_to(self.path).as_posix()
             if path.is_dir():
                 continue
-            if not (_matches(name, _SAVED_MODEL_FILES) and (self.path / "saved_model.pb").exists()):
+            belongs = _matches(name, (*self._files, *_OTHER_SAVED_MODEL_FILES))
+            if not (belongs and (self.path / "saved_model.pb").exists()):
                 raise CaptionError(
                     f"{self.path} holds {name}, which is not part of a SavedModel. "
                     f"Export to a new folder, such as {self.path / _next_number(self.path)}."
                 )
-            has_our_name = _matches(name, _OWN_SAVED_MODEL_FILES)
+            has_our_name = _matches(name, self._files)
             yield Output(path, _OPTION, (lambda _: is_ours()) if has_our_name else None)
 
     def _publish(self, staged: Path) -> None:
@@ -108,31 +133,44 @@ class NextVersion(Destination):
 class BundleFolder(Destination):
     """Replaces an earlier bundle's files, and leaves any others."""
 
-    def __init__(self, path: PathLike, split: bool = False, extra_names: Sequence[str] = ()):
-        super().__init__(path)
+    def __init__(self, path: PathLike, files: Sequence[str], split: bool = False):
+        super().__init__(path, files)
         self.model_files = SPLIT_FILES if split else dict.fromkeys(SPLIT_FILES, MODEL_FILE)
-        self._names = [*COMPANIONS, *sorted(set(self.model_files.values())), *extra_names]
 
     def _outputs(self) -> Iterator[Output]:
         yield Output(self.path, _OPTION, folder=True)
-        for name in self._names:
-            yield Output(self.path / name, _OPTION, self._is_ours)
+        for pattern in dict.fromkeys([*self._files, *self.model_files.values()]):
+            for path in self.path.glob(pattern) if "*" in pattern else [self.path / pattern]:
+                yield Output(path, _OPTION, self._is_ours)
 
     def _is_ours(self, path: Path) -> bool:
-        return ownership.is_bundle_part(self.path, path.relative_to(self.path).as_posix())
+        """Whether a file is still as an export into this folder left it."""
+        metadata = _metadata(self.path / METADATA_FILE)
+        name = path.relative_to(self.path).as_posix()
+        if not metadata or not path.is_file():
+            return False
+        if "files" not in metadata:
+            return _is_of_unsealed_bundle(path)
+        if name == METADATA_FILE:
+            return metadata.pop("sha256", None) == _hash_of_fields(metadata)
+        return name in metadata["files"] and metadata["files"][name]["sha256"] == _hash(path)
 
     def _staging_parent(self) -> Path:
         return self._target if self._target.exists() else self._target.parent
 
     def _publish(self, staged: Path) -> None:
-        ownership.seal(staged, self._names, earlier=self.path)
+        written = (path for path in staged.rglob("*") if path.is_file())
+        names = {path.relative_to(staged).as_posix() for path in written} - {METADATA_FILE}
+        earlier = _metadata(self.path / METADATA_FILE).get("files", {})
+        # An earlier model goes. Other files, such as a page, stay and are still known as ours.
+        _seal(staged, names, {name: earlier[name] for name in earlier if ".tflite" not in name})
         if not self._target.exists():
             staged.rename(self._target)
             return
-        other_models = {MODEL_FILE, *SPLIT_FILES.values()} - set(self._names)
-        outdated = list(filter(self._is_ours, (self.path / name for name in other_models)))
-        with ExitStack() as renames:
-            for name in self._names:
+        other_models = (path for path in self.path.glob("*.tflite*") if path.name not in names)
+        outdated = list(filter(self._is_ours, other_models))
+        with ExitStack() as renames:  # in reverse, so the metadata appears last
+            for name in (METADATA_FILE, *names):
                 shutil.move(staged / name, renames.enter_context(atomic_path(self.path / name)))
         for path in outdated:
             path.unlink()
@@ -141,33 +179,114 @@ class BundleFolder(Destination):
 class BundleFile(Destination):
     """One file, with its companions appended as a zip archive, as is usual for TFLite."""
 
-    def __init__(self, path: PathLike):
-        super().__init__(path)
+    def __init__(self, path: PathLike, files: Sequence[str]):
+        super().__init__(path, files)
         self.model_files = dict.fromkeys(SPLIT_FILES, self.path.name)
 
     def _outputs(self) -> Iterator[Output]:
-        yield Output(self.path, _OPTION, ownership.is_single_file)
+        yield Output(self.path, _OPTION, self._is_ours)
+
+    def _is_ours(self, path: Path) -> bool:
+        with zipfile.ZipFile(path) as archive:
+            is_marked = bool(_metadata(zipfile.Path(archive, METADATA_FILE)))
+            return is_marked and set(archive.namelist()) == set(self._files)
 
     def _publish(self, staged: Path) -> None:
-        ownership.seal(staged, COMPANIONS)
+        _seal(staged, set(self._files) - {METADATA_FILE}, kept={})
         with zipfile.ZipFile(staged / self.path.name, "a") as archive:
-            for name in COMPANIONS:
+            for name in self._files:
                 archive.write(staged / name, name)
         with atomic_path(self.path) as partial:
             shutil.move(staged / self.path.name, partial)
 
 
-def choose_destination(path: PathLike, kind: ExportKind, next_version: bool = False) -> Destination:
-    """With `next_version`, a SavedModel goes to a numbered folder below `path`."""
-    if kind.format == "savedmodel":
-        return NextVersion(path) if next_version else SavedModelFolder(path)
-    if kind.format == "web":
-        return BundleFolder(path, kind.split, web.site_names())
-    if Path(path).suffix != ".tflite":
-        return BundleFolder(path, kind.split)
-    if kind.split:
-        raise CaptionError(f"A split export is two files, so {path} cannot hold it. Name a folder.")
-    return BundleFile(path)
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    """Yields an empty folder below `parent`, under a name that a server takes for no version."""
+    made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as hidden,
+            filelock.FileLock(Path(hidden, _LOCK)),
+        ):
+            Path(hidden, _EXPORT).mkdir()
+            yield Path(hidden, _EXPORT)
+    except Exception as error:  # TensorFlow has errors of its own, with the system's words in them.
+        reason = next((words for words in _NO_ROOM if words in str(error)), None)
+        if reason is None or isinstance(error, CaptionError):
+            raise
+        raise CaptionError(
+            f"The export could not be written: {reason}. Make room in {parent} and in "
+            f"{tempfile.gettempdir()} (TMPDIR moves it), then export again."
+        ) from error
+    finally:
+        with suppress(OSError):  # They are empty only if the export failed.
+            for folder in made:
+                folder.rmdir()
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """A killed export cannot clean up, but it lets go of its lock."""
+    for export in parent.glob(f"{_PREFIX}*/{_EXPORT}"):
+        with suppress(OSError), filelock.FileLock(export.with_name(_LOCK), timeout=0):
+            shutil.rmtree(export.parent)
+
+
+def _seal(folder: Path, names: Iterable[str], kept: dict[str, Any]) -> None:
+    """Records the files' hashes in a bundle's metadata, by which an edit is noticed later."""
+    files = {
+        name: {"bytes": (folder / name).stat().st_size, "sha256": _hash(folder / name)}
+        for name in sorted(names)
+    }
+    metadata = {**_metadata(folder / METADATA_FILE), "files": kept | files}
+    text = json.dumps({**metadata, "sha256": _hash_of_fields(metadata)}, indent=2)
+    (folder / METADATA_FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _metadata(file: Path | zipfile.Path) -> dict[str, Any]:
+    """Empty unless the file is ours."""
+    try:
+        metadata = json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return (
+        metadata if isinstance(metadata, dict) and metadata.get("format") == BUNDLE_FORMAT else {}
+    )
+
+
+def _is_our_saved_model(folder: Path) -> bool:
+    if (folder / MARKER_FILE).exists():
+        return mentions(SAVED_MODEL_MARKER.encode())(folder / MARKER_FILE)
+    # One from before the marker is known by its signatures.
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    (graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
+    has_our_input = "image_bytes" in graph.signature_def["beam_search"].inputs
+    return has_our_input and (folder / WARMUP_FILE).is_file()
+
+
+def _is_of_unsealed_bundle(path: Path) -> bool:
+    if path.name == SCRIPT_FILE:
+        return _hash(path) == _UNSEALED_SCRIPT
+    if path.name == VOCABULARY_FILE:
+        return path.read_bytes().startswith("\n".join(SPECIAL_TOKENS).encode())
+    if path.name == MODEL_FILE:
+        from keras_caption.export.tflite import describe_signatures
+
+        with suppress(Exception):  # The file can be anything.
+            return describe_signatures(path.read_bytes()).keys() == SPLIT_FILES.keys()
+    return path.name == METADATA_FILE
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hash_of_fields(metadata: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(metadata, sort_keys=True).encode()).hexdigest()
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -8,10 +8,10 @@ import io
 import logging
 import os
 import tarfile
-from urllib.parse import urlsplit
+from contextlib import suppress
+from pathlib import Path
 
-import requests
-
+from keras_caption import fetching
 from keras_caption.errors import CaptionError
 from keras_caption.files import atomic_path, cache_folder
 
@@ -36,7 +36,6 @@ _NOTICE = f"""LiteRT.js {VERSION} (@litertjs/core and @litertjs/wasm-utils), by 
 under the Apache License 2.0: https://www.apache.org/licenses/LICENSE-2.0
 In core.js, the import of wasm-utils was changed to a relative path.
 """
-_TIMEOUT_SECONDS = 60
 
 FILES = tuple(f"litert/{name}" for name in ("core.js", "wasm-utils.js", "NOTICE.txt", *_BUILDS))
 
@@ -64,32 +63,37 @@ def _package(name: str) -> dict[str, bytes]:
 
 def _archive(name: str) -> bytes:
     cached = cache_folder() / "litert-js" / f"{name}-{VERSION}.tgz"
-    if cached.is_file() and _is_pinned(name, content := cached.read_bytes()):
-        return content
-    registry = os.environ.get("NPM_CONFIG_REGISTRY", _REGISTRY).rstrip("/")
-    host = urlsplit(registry).netloc.rpartition("@")[2]
-    package = f"@litertjs/{name} {VERSION}"
+    with suppress(OSError):
+        if _is_pinned(name, content := cached.read_bytes()):
+            return content
+        logger.warning("%s is damaged, and is downloaded again.", cached)
+    content = _download(name, cached)
+    try:
+        with atomic_path(cached) as partial:
+            partial.write_bytes(content)
+    except OSError as error:
+        logger.warning("It could not be kept in %s: %s.", cached.parent, error.strerror)
+    return content
+
+
+def _download(name: str, cached: Path) -> bytes:
+    registry = (os.environ.get("NPM_CONFIG_REGISTRY") or _REGISTRY).rstrip("/")
+    package, host = f"@litertjs/{name} {VERSION}", fetching.host_of(registry)
     logger.warning("Downloading %s (once) from %s to %s.", package, host, cached.parent)
     try:
-        url = f"{registry}/@litertjs/{name}/-/{cached.name}"
-        response = requests.get(url, timeout=_TIMEOUT_SECONDS)
-        response.raise_for_status()
-    except requests.RequestException as error:
-        answer = error.response
-        reason = type(error).__name__ if answer is None else f"{answer.status_code} {answer.reason}"
+        content = fetching.download(f"{registry}/@litertjs/{name}/-/{cached.name}")
+    except fetching.DownloadError as error:
         raise CaptionError(
-            f"Could not download {package} from {host} ({reason}). Check the connection, name a "
+            f"Could not download {package} from {host} ({error}). Check the connection, name a "
             "mirror in NPM_CONFIG_REGISTRY, or export once on a connected machine and copy that "
             f"machine's folder to {cached.parent}."
         ) from error
-    if not _is_pinned(name, response.content):
+    if not _is_pinned(name, content):
         raise CaptionError(
             f"What {host} sent is not {package}: it has another hash, and was discarded. Check "
             "for a proxy or a login page, then try again."
         )
-    with atomic_path(cached) as partial:
-        partial.write_bytes(response.content)
-    return response.content
+    return content
 
 
 def _is_pinned(name: str, content: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,20 +38,39 @@ class Pipeline(NamedTuple):
         if not self.encoder.can_merge_tokens:
             raise CaptionError(
                 "Tokens can be merged only for a model that reads siglip-base's summary and no "
-                "grid, such as everyday. Leave that option out."
+                "grid, such as general. Leave that option out."
             )
         return self._replace(merges_tokens=True)
 
-    def confidence_output(
+    @property
+    def tokens(self) -> Sequence[str]:
+        """The word of each id that the graph can give: the lines of `vocabulary.txt`."""
+        vocabulary = self.generator.vocabulary
+        return [*vocabulary.tokens, *(word.lower() for word in vocabulary.appendix)]
+
+    @property
+    def pieces(self) -> Sequence[str]:
+        """Each of `tokens` as it is joined into a caption, with a space before it or none."""
+        return self.generator.vocabulary.pieces
+
+    def extra_outputs(
         self, features: Features, found: Captions, settings: SearchSettings
     ) -> dict[str, tf.Tensor]:
-        """A tensor cannot be null, so an uncalibrated model's export lacks this output."""
-        confidence = self.generator.confidence_graph(features, found, settings)
-        return {} if confidence is None else {"confidence": confidence}
+        """A tensor cannot be null, so a model without confidence or names lacks that output."""
+        return self.generator.extras_graph(features, found, settings)
 
     def written(self, found: Captions, settings: SearchSettings) -> tuple[list[str], tf.Tensor]:
         """Pieces of text, and for each of the search's tokens the index of its piece."""
         if not settings.sentence:
-            return self.generator.vocabulary.pieces, found.tokens
+            return list(self.pieces), found.tokens
         speller = self.generator.speller()
         return speller.pieces, speller.piece_ids(found.tokens)
+
+
+class Job(NamedTuple):
+    """What a format's writer and checker are given."""
+
+    model: Pipeline
+    settings: SearchSettings
+    quantize: str
+    model_files: Mapping[str, str]  # for TFLite, each signature's file, which they may share

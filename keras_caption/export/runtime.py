@@ -3,27 +3,49 @@
 It needs only: pip install numpy pillow ai-edge-litert
 """
 
+from __future__ import annotations
+
 import argparse
+import collections
+import io
+import itertools
 import json
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from keras_caption.data.pixels import square_pixels, upright_rgb
+from keras_caption.backend import usable_cores
+from keras_caption.captions import Caption
+from keras_caption.errors import CaptionError
+from keras_caption.images.photos import MAX_SIDE, is_one_photo, plain_photo
+from keras_caption.images.pixels import square_pixels, upright_rgb
 
-FORMAT_VERSIONS = (1, 2)  # Version 2 has a file for each signature.
+FORMAT_VERSIONS = (1, 2, 3)  # Version 2 has a file for each signature, and 3 has files in parts.
+
+_BAD_PHOTO = (OSError, ValueError)
+_MOST_LANES = 16  # Each lane's interpreter holds its own copy of the weights.
+_MOST_THREADS_FOR_ONE = 4
+
+Runners = dict[str, Callable[..., Any]]  # by signature
 
 
 class Captioner:
     """An exported bundle. `Captioner(folder).caption("dog.jpg")` gives a string.
 
-    `delegates`, from `load_delegate`, run the encoder. The search stays on the CPU, as it has a
-    loop, and numbers that do not fit in the float16 of a GPU.
+    Threads can share one. It can be pickled, and the pickle holds the whole model.
+
+    Args:
+        threads: How many cores to use. By default all of them, and up to 4 for a single photo.
+        delegates: From `load_delegate`. They run the encoder, for one photo at a time. The search
+            stays on the CPU, as it has a loop, and numbers that do not fit in a GPU's float16.
     """
 
     def __init__(
@@ -33,47 +55,62 @@ class Captioner:
         interpreter: Any = None,
         delegates: Sequence[Any] = (),
     ):
-        if interpreter is None:
-            from ai_edge_litert import interpreter as litert
-
-            interpreter = litert.Interpreter
         folder = Path(folder)
         self.metadata = json.loads((folder / "metadata.json").read_bytes())
         if self.metadata["format_version"] not in FORMAT_VERSIONS:
             raise ValueError("metadata.json is of another version. Use the caption.py beside it")
-        tokens = (folder / "vocabulary.txt").read_text(encoding="utf-8").split("\n")[:-1]
-        self._pieces = [f" {token}" for token in tokens]
+        self._tokens = (folder / "vocabulary.txt").read_text(encoding="utf-8").split("\n")[:-1]
+        self._pieces = [f" {token}" for token in self._tokens]
         for index in self.metadata["no_space_before"]:
-            self._pieces[index] = tokens[index].removeprefix("##")
+            self._pieces[index] = self._tokens[index].removeprefix("##")
         for index in self.metadata["special_ids"].values():
             self._pieces[index] = ""
-        encode_file, search_file = (
-            str(folder / (self.metadata["signatures"][name].get("file") or self.metadata["model"]))
-            for name in ("encode", "search")
-        )
-        threads = threads or min(4, os.cpu_count() or 1)
-        encoder = searcher = interpreter(model_path=search_file, num_threads=threads)
-        # A delegate takes every signature of its interpreter.
-        if delegates or encode_file != search_file:
-            encoder = interpreter(
-                model_path=encode_file, num_threads=threads, experimental_delegates=list(delegates)
-            )
-        self._encode = encoder.get_signature_runner("encode")
-        self._search = searcher.get_signature_runner("search")
+        self._pool = _Pool(_read_models(folder, self.metadata), threads, interpreter, delegates)
 
-    def caption(self, photo: Any) -> str:
-        """The best caption of a path or an open binary file."""
-        return self.texts(self.outputs(self.encode(self.pixels(photo))))[0]
+    def caption(self, photos: Any) -> Any:
+        """The best caption of a photo, or a list of them for several photos.
+
+        A photo is a path, an open file, encoded bytes, a Pillow image, an array or a tensor.
+        """
+        best = self.describe(photos)
+        return best.text if isinstance(best, Caption) else [caption.text for caption in best]
+
+    def describe(self, photos: Any) -> Any:
+        """Like `caption`, but each has a `text`, a `score`, a `confidence` and `keywords`."""
+        if is_one_photo(photos):
+            return self._best(self._plain(photos), alone=True)
+        captions = []
+        for index, (photo, outcome) in enumerate(self.outcomes(photos)):
+            if isinstance(outcome, Exception):
+                name = f" ({photo})" if isinstance(photo, str | os.PathLike) else ""
+                raise CaptionError(f"photos[{index}]{name} cannot be read: {outcome}") from outcome
+            captions.append(outcome)
+        return captions
+
+    def outcomes(self, photos: Iterable[Any]) -> Iterator[tuple[Any, Caption | Exception]]:
+        """Each photo in turn with its best caption, or with the error that it cannot be read."""
+        alone = isinstance(photos, Sized) and len(photos) == 1
+        started: collections.deque[tuple[Any, Future[Caption]]] = collections.deque()
+        with ThreadPoolExecutor(self._pool.lanes) as workers:
+            for photo in photos:
+                try:  # It is read now, as a generator may close it next.
+                    future = workers.submit(self._best, self._plain(photo), alone)
+                except _BAD_PHOTO as error:
+                    future = Future()
+                    future.set_exception(error)
+                started.append((photo, future))
+                if len(started) > 2 * self._pool.lanes:
+                    yield _outcome(*started.popleft())
+            yield from itertools.starmap(_outcome, started)
 
     def pixels(self, photo: Any) -> np.ndarray:
-        with Image.open(photo) as image:
-            if image.width * image.height > self.metadata["max_pixels"]:
-                raise ValueError("it has too many pixels. Scale it down.")
-            return square_pixels(upright_rgb(image), self.metadata["image_size"])
+        """uint8 `[size, size, 3]`. A bad photo raises an `OSError` or a `ValueError`."""
+        return self._square(self._plain(photo))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """`[size, size, 3]` in 0..255 to the features of one photo."""
-        return self._encode(pixels=pixels[None].astype(np.float32))["features"][0]
+        with self._pool.lease() as runners:
+            return _run(runners["encode"], pixels=pixels)["features"]
 
     def search(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every beam's token ids and score, best first."""
@@ -82,7 +119,18 @@ class Captioner:
 
     def outputs(self, features: np.ndarray) -> dict[str, np.ndarray]:
         """All that the search gives for one photo, by name, such as each beam's `confidence`."""
-        return {name: value[0] for name, value in self._search(features=features[None]).items()}
+        with self._pool.lease() as runners:
+            return _run(runners["search"], features=features)
+
+    def beam(self, outputs: dict[str, np.ndarray]) -> list[Caption]:
+        """The captions in a photo's `outputs`, best first."""
+        scores = outputs["scores"].tolist()
+        sure = outputs["confidence"].tolist() if "confidence" in outputs else [None] * len(scores)
+        keywords = None
+        if "keywords" in outputs:
+            keywords = tuple(self._tokens[index] for index in outputs["keywords"] if index)
+        best, *others = map(Caption, self.texts(outputs), scores, sure, [keywords] * len(scores))
+        return [best, *(caption for caption in others if caption.text)]
 
     def texts(self, outputs: dict[str, np.ndarray]) -> list[str]:
         """Every beam's caption, as a sentence if the model was exported with `--sentence`."""
@@ -93,6 +141,142 @@ class Captioner:
 
     def text(self, tokens: np.ndarray) -> str:
         return "".join(self._pieces[token] for token in tokens).strip()
+
+    def _plain(self, photo: Any) -> str | bytes | Image.Image:
+        """A path, bytes or an image that is ours alone: other threads may be given the same."""
+        # Bytes may come from a stranger, so they are never taken for a path.
+        plain = photo if isinstance(photo, bytes) else plain_photo(photo)
+        if not isinstance(plain, Image.Image):
+            return plain
+        with _decoding(), self._pool.copying:
+            return self._accepted(plain).copy()
+
+    def _square(self, plain: str | bytes | Image.Image) -> np.ndarray:
+        with _decoding(), _opened(plain) as image:
+            upright = upright_rgb(self._accepted(image))
+            return square_pixels(upright, self.metadata["image_size"])
+
+    def _accepted(self, image: Image.Image) -> Image.Image:
+        if image.format == "EPS":  # Pillow would run it in Ghostscript.
+            raise CaptionError("it is a PostScript program. Save it as JPEG or PNG.")
+        if image.width * image.height > self.metadata["max_pixels"] or max(image.size) > MAX_SIDE:
+            raise CaptionError("it has too many pixels. Scale it down.")
+        return image
+
+    def _best(self, plain: str | bytes | Image.Image, alone: bool) -> Caption:
+        # It is decoded within the lease, so that those who wait hold no photo at its full size.
+        with self._pool.lease(alone) as runners:
+            features = _run(runners["encode"], pixels=self._square(plain))
+            return self.beam(_run(runners["search"], **features))[0]
+
+
+class _Pool:
+    """Lends interpreters, each to one thread at a time, and opens more as they are needed.
+
+    A photo that comes alone gets one with several threads. Otherwise each lane gets its share of
+    the cores, which is quicker in all. The models are held as bytes, so that an interpreter that
+    is opened later is not affected by what has become of the folder.
+    """
+
+    def __init__(
+        self,
+        models: dict[str, bytes],
+        threads: int | None,
+        interpreter: Any,
+        delegates: Sequence[Any],
+    ):
+        if threads is not None and threads < 0:
+            raise CaptionError(f"threads must be 1 or more, but is {threads}")
+        self._arguments = (models, threads, interpreter, delegates)
+        cores = threads or usable_cores()
+        self._threads_alone = threads or min(cores, _MOST_THREADS_FOR_ONE)
+        self.lanes = 1 if delegates else min(cores, _MOST_LANES)
+        self._threads_in_lane = self._threads_alone if delegates else cores // self.lanes
+        self._free_lanes = threading.Semaphore(self.lanes)
+        self.copying, self._counting = threading.Lock(), threading.Lock()
+        self._lent = 0
+        self._idle: dict[tuple[int, int], list[Runners]] = collections.defaultdict(list)
+        with self.lease():  # A damaged model fails now, and not at the first photo.
+            pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    @contextmanager
+    def lease(self, alone: bool = True) -> Iterator[Runners]:
+        with self._free_lanes:
+            with self._counting:
+                threads = self._threads_alone if alone and not self._lent else self._threads_in_lane
+                # A forked process inherits interpreters without their threads.
+                idle = self._idle[os.getpid(), threads]
+                runners = idle.pop() if idle else None
+                self._lent += 1
+            try:
+                runners = runners or self._open(threads)
+                yield runners
+            finally:
+                with self._counting:
+                    self._lent -= 1
+                    if runners:
+                        idle.append(runners)
+
+    def _open(self, threads: int) -> Runners:
+        models, _, interpreter, delegates = self._arguments
+        if interpreter is None:
+            from ai_edge_litert import interpreter as litert
+
+            interpreter = litert.Interpreter
+        searcher = interpreter(model_content=models["search"], num_threads=threads)
+        opened = dict.fromkeys(models, searcher)
+        # A delegate takes every signature of its interpreter.
+        if "encode" in models and (delegates or models["encode"] is not models["search"]):
+            opened["encode"] = interpreter(
+                model_content=models["encode"],
+                num_threads=threads,
+                experimental_delegates=list(delegates),
+            )
+        return {name: each.get_signature_runner(name) for name, each in opened.items()}
+
+
+def _read_models(folder: Path, metadata: dict[str, Any]) -> dict[str, bytes]:
+    """Each signature's model. Those in one file share one object."""
+    signatures, parts = metadata["signatures"], metadata.get("parts", {})
+    files = {name: signatures[name].get("file") or metadata["model"] for name in signatures}
+    contents = {
+        file: b"".join([(folder / part).read_bytes() for part in parts.get(file, [file])])
+        for file in set(files.values())
+    }
+    return {name: contents[file] for name, file in files.items()}
+
+
+def _opened(plain: str | bytes | Image.Image) -> Image.Image:
+    if isinstance(plain, Image.Image):
+        return plain
+    return Image.open(io.BytesIO(plain) if isinstance(plain, bytes) else plain)
+
+
+def _run(runner: Callable[..., Any], **inputs: np.ndarray) -> dict[str, np.ndarray]:
+    """Runs a signature on one photo, without the batch axis."""
+    batch = {name: value[None].astype(np.float32) for name, value in inputs.items()}
+    return {name: value[0] for name, value in runner(**batch).items()}
+
+
+def _outcome(photo: Any, future: Future[Caption]) -> tuple[Any, Caption | Exception]:
+    try:
+        return photo, future.result()
+    except _BAD_PHOTO as error:
+        return photo, error
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Pillow's decoders raise many kinds of error for a damaged file. Callers catch only two."""
+    try:
+        yield
+    except (*_BAD_PHOTO, MemoryError):
+        raise
+    except Exception as error:
+        raise CaptionError(str(error)) from error
 
 
 def _delegate(library: str) -> Any:
@@ -107,7 +291,7 @@ def _delegate(library: str) -> Any:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Prints path<TAB>caption for each photo.")
     parser.add_argument("photos", nargs="+", metavar="PHOTO")
-    parser.add_argument("--threads", type=int, metavar="N", help="default: the cores, up to 4")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all the cores")
     parser.add_argument("--delegate", metavar="LIBRARY", help="a delegate for the encoder")
     arguments = parser.parse_args()
     try:
@@ -119,14 +303,12 @@ def main() -> int:
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}. Keep the exported files together in one folder.")
     failed = False
-    for path in arguments.photos:
-        try:
-            caption = captioner.caption(path)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            print(f"error: {path} cannot be read as a photo: {error}", file=sys.stderr)
+    for path, outcome in captioner.outcomes(arguments.photos):
+        if isinstance(outcome, Exception):
+            print(f"error: {path} cannot be read as a photo: {outcome}", file=sys.stderr)
             failed = True
         else:
-            print(f"{path}\t{caption}", flush=True)
+            print(f"{path}\t{outcome.text}", flush=True)
     return int(failed)
 
 

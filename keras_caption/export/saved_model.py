@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,34 +12,48 @@ import tensorflow as tf
 
 from keras_caption.captions import Caption
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.export import check
+from keras_caption.export import parity
+from keras_caption.export.destinations import (
+    MARKER_FILE,
+    SAVED_MODEL_MARKER,
+    WARMUP_FILE,
+)
 from keras_caption.export.graph_pixels import square_pixels
-from keras_caption.export.pipeline import Pipeline
-from keras_caption.export.warmup import write_warmup
+from keras_caption.export.pipeline import Job, Pipeline
 from keras_caption.tokens import END, SPECIAL_TOKENS
 
 INPUT = tf.TensorSpec([None], tf.string, name="image_bytes")
 
 # Each output for the whole beam, and its name for the best caption alone.
 _BEST = {"captions": "caption", "scores": "score", "confidence": "confidence"}
+_PER_PHOTO = ("keywords",)
 
 Outputs = dict[str, Any]
 
 
-def write_saved_model(model: Pipeline, settings: SearchSettings, folder: Path) -> None:
-    """Writes a new folder, and checks it with the loader that the server uses."""
-    signatures = _signatures(model, settings)
+def input_spec(model: Pipeline) -> tf.TensorSpec:
+    return INPUT
+
+
+def write(job: Job, folder: Path) -> None:
+    signatures = _signatures(job.model, job.settings)
     # The archive finds the variables that the signatures use; tracking would store them twice.
     archive = keras.export.ExportArchive()
     for name, signature in signatures.items():
         archive.add_endpoint(name, signature, [INPUT])
     archive.write_out(str(folder), verbose=False)
-    probes = check.probe_pixels(model.encoder.image_size)
-    write_warmup(folder, signatures, INPUT.name, tf.io.encode_jpeg(probes[0]).numpy())
+    probe = parity.probe_pixels(job.model.encoder.image_size)[0]
+    _write_warmup(folder / WARMUP_FILE, signatures, tf.io.encode_jpeg(probe).numpy())
+    (folder / MARKER_FILE).write_text(f"{SAVED_MODEL_MARKER}\n")
+
+
+def check(job: Job, folder: Path) -> None:
+    """Runs the export with the loader that the server uses."""
+    probes = parity.probe_pixels(job.model.encoder.image_size)
     with served(folder) as predict:
         best = predict("serving_default", tf.io.encode_png(probes).numpy())
-    pairs = zip(best["caption"], best["score"], strict=True)
-    check.same_captions(model, settings, probes, [Caption(t.decode(), s) for t, s in pairs])
+    captions = [Caption(t.decode(), s) for t, s in zip(best["caption"], best["score"], strict=True)]
+    parity.same_captions(job.model, job.settings, probes, captions)
 
 
 @contextmanager
@@ -66,6 +80,7 @@ def _signatures(
     model: Pipeline, settings: SearchSettings
 ) -> dict[str, Callable[[tf.Tensor], Outputs]]:
     generator, encoder = model.generator, model.encoder
+    words = [""] * len(SPECIAL_TOKENS) + list(model.tokens[len(SPECIAL_TOKENS) :])
 
     # A function of its own, so that the file holds one copy of this graph for all signatures.
     @tf.function(input_signature=[INPUT], autograph=False)
@@ -74,25 +89,50 @@ def _signatures(
         found = generator.search_graph(features, settings)
         pieces = tf.gather(*model.written(found, settings))
         captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
-        confidence = model.confidence_output(features, found, settings)
-        return {"features": features, "captions": captions, **found._asdict(), **confidence}
+        extras = model.extra_outputs(features, found, settings)
+        if "keywords" in extras:
+            extras["keywords"] = tf.gather(words, extras["keywords"])
+        return {"features": features, "captions": captions, **found._asdict(), **extras}
 
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
-        return {one: found[beam][:, 0] for beam, one in _BEST.items() if beam in found}
+        best = {one: found[beam][:, 0] for beam, one in _BEST.items() if beam in found}
+        return best | {name: found[name] for name in _PER_PHOTO if name in found}
 
     def beam_search(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
-        return {name: found[name] for name in _BEST if name in found}
+        return {name: found[name] for name in (*_BEST, *_PER_PHOTO) if name in found}
 
     def attention(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)
         tokens = found["tokens"][:, 0, : settings.max_length]
         maps = generator.attention_graph(found["features"], tokens, settings)
         maps *= tf.cast(tokens > END, tf.float32)[:, :, None]
-        words = tf.constant([""] * len(SPECIAL_TOKENS) + list(generator.vocabulary.words))
         shape = [-1, settings.max_length, encoder.grid_size, encoder.grid_size]
         return {"words": tf.gather(words, tokens), "attention": tf.reshape(maps, shape)}
 
     offered = [serving_default, beam_search, *([attention] if generator.attends else [])]
     return {signature.__name__: signature for signature in offered}
+
+
+def _write_warmup(path: Path, signatures: Iterable[str], image: bytes) -> None:
+    """The requests that the server runs before it lets a new version take traffic.
+
+    Each is a `PredictionLog`. The package that defines that message would replace TensorFlow.
+    """
+    tensor = tf.make_tensor_proto([image]).SerializeToString()
+    inputs = _field(2, _field(1, INPUT.name.encode()) + _field(2, tensor))
+    path.parent.mkdir()
+    with tf.io.TFRecordWriter(str(path)) as records:
+        for signature in signatures:
+            model_spec = _field(1, _field(3, signature.encode()))
+            records.write(_field(6, _field(1, model_spec + inputs)))  # predict_log.request
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited field of a protocol buffer."""
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

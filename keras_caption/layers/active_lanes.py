@@ -78,28 +78,27 @@ class GradientSlots:
     """
 
     def __init__(self, real: tf.Tensor, layers: Sequence[Linear]):
-        self._kernels: list[Operands] = []
+        self._kernels: list[tuple[Linear, tf.Tensor]] = []
         self.stacks: Stacks = []
         counts = tf.math.count_nonzero(real, axis=[1, 2])[::-1]
         for layer in layers:
             kernel = tf.cast(tf.identity(layer.kernel), layer.compute_dtype)
-            fixed = tf.stop_gradient(kernel)
-            self._kernels.append((layer, [fixed, tf.transpose(fixed)]))
+            self._kernels.append((layer, tf.stop_gradient(kernel)))
             slots = _slots(kernel, tf.reduce_sum(counts))
             self.stacks.append([_stack(rows, counts) for rows in slots])
 
     def take(self, stacks: Stacks) -> tuple[list[Operands], Stacks]:
         """The next step's operands, and what is left of the stacks."""
         operands, left = [], []
-        for (layer, kernels), pair in zip(self._kernels, stacks, strict=True):
+        for (layer, kernel), pair in zip(self._kernels, stacks, strict=True):
             taken = [
                 tf.raw_ops.TensorListPopBack(
-                    input_handle=stack, element_shape=[-1, width], element_dtype=kernels[0].dtype
+                    input_handle=stack, element_shape=[-1, width], element_dtype=kernel.dtype
                 )
-                for stack, width in zip(pair, kernels[0].shape, strict=True)
+                for stack, width in zip(pair, kernel.shape, strict=True)
             ]
             slots = [each.tensor for each in taken]
-            operands.append((layer, [*map(tf.stop_gradient, kernels), *slots]))
+            operands.append((layer, [tf.stop_gradient(kernel), *slots]))
             left.append([each.output_handle for each in taken])
         return operands, left
 
@@ -122,10 +121,9 @@ def _slots(kernel: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
 
 
 @tf.custom_gradient
-def _product(
-    rows: tf.Tensor, kernel: tf.Tensor, transposed: tf.Tensor, *slots: tf.Tensor
-) -> tuple[Any, Any]:
+def _product(rows: tf.Tensor, kernel: tf.Tensor, *slots: tf.Tensor) -> tuple[Any, Any]:
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
-        return tf.matmul(upstream, transposed), None, None, rows, upstream
+        # With a transposed kernel on the right, so few rows can take five times as long.
+        return tf.transpose(tf.matmul(kernel, upstream, transpose_b=True)), None, rows, upstream
 
     return tf.matmul(rows, kernel), gradient

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_caption.layers import fusion
 from keras_caption.layers.active_lanes import active_lanes
-from keras_caption.layers.fusion import fused, worth_fusing
 from keras_caption.layers.linear import Linear
 
 
@@ -25,39 +25,27 @@ class AdditiveAttention(keras.Layer):
     def call(self, keys: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         """`[images, locations, units]`, `[images, lanes, width]` to float32 logits
         `[images, lanes, locations]`."""
-        active = active_lanes(state)  # Only training has them, so no export is fused.
+        active = active_lanes(state)
         queries = (
             active.spread(active.product(self.query, state), state) if active else self.query(state)
         )
-        if active and worth_fusing((keys.shape.num_elements() or 0) * (state.shape[1] or 0)):
-            logits = _fused_scores(keys, queries, tf.cast(self.score.kernel[:, 0], keys.dtype))
-        else:
-            logits = tf.squeeze(self.score(_joint(keys, queries)), -1)
-        return tf.cast(logits, tf.float32)
+        if _is_fused(keys, state):
+            u = self.score.kernel[:, 0]
+            return fusion.additive_scores(
+                *(tf.cast(each, tf.float32) for each in (keys, queries, u))
+            )
+        joint = tf.tanh(tf.expand_dims(keys, 1) + tf.expand_dims(queries, 2))
+        return tf.cast(tf.squeeze(self.score(joint), -1), tf.float32)
 
 
-def _joint(keys: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-    return tf.tanh(tf.expand_dims(keys, 1) + tf.expand_dims(queries, 2))
+def weighted_sum(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """`[images, lanes, locations]`, `[images, locations, width]` to `[images, lanes, width]`."""
+    product = fusion.small_products if _is_fused(values, weights) else tf.matmul
+    return product(tf.cast(weights, values.dtype), values)
 
 
-@tf.custom_gradient
-def _fused_scores(keys: tf.Tensor, queries: tf.Tensor, u: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    joint, logits = _forward(*map(tf.stop_gradient, (keys, queries, u)))
-    return logits, lambda upstream: _backward(joint, u, upstream)
-
-
-@fused
-def _forward(keys: tf.Tensor, queries: tf.Tensor, u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    joint = _joint(keys, queries)
-    logits = tf.linalg.matvec(tf.reshape(joint, [-1, u.shape[0]]), u)
-    return joint, tf.reshape(logits, joint.shape[:-1])
-
-
-@fused
-def _backward(joint: tf.Tensor, u: tf.Tensor, upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    slope = 1 - joint * joint
-    return (
-        u * tf.add_n(tf.unstack(upstream[..., None] * slope, axis=1)),
-        u * tf.einsum("ilp,ilpu->ilu", upstream, slope),
-        tf.einsum("ilp,ilpu->u", upstream, joint),
-    )
+def _is_fused(grid: tf.Tensor, by_lane: tf.Tensor) -> bool:
+    """Only training has active lanes, so no export is fused."""
+    values = (grid.shape.num_elements() or 0) * (by_lane.shape[1] or 0)
+    is_small = values and max(grid.shape[1], by_lane.shape[1]) <= fusion.MAX_TERMS
+    return bool(active_lanes(by_lane) and is_small and fusion.worth_fusing(values))

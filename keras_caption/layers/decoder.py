@@ -8,7 +8,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.layers.detectors import Detectors
 from keras_caption.layers.features import Features
 from keras_caption.layers.time_loop import Extras, Feed, run_steps
 from keras_caption.layers.words import Words
@@ -28,8 +27,6 @@ class Sizes:
     units: int
     dropout: float
     tied: bool
-    memory: int  # how many training photos the detectors keep
-    detected: tuple[int, ...]  # the ids of the learned words
 
     @property
     def vector(self) -> int:
@@ -51,7 +48,6 @@ class Decoder(keras.Layer):
         self.sizes = sizes
         self.backward = backward
         self.words = Words(sizes.vocabulary, sizes.embedding, sizes.tied)
-        self.detectors = Detectors(sizes.detected, sizes.vocabulary, sizes.channels, sizes.memory)
         self.built = True
 
     def read(self, features: Features, noise: Noise | None) -> Context:

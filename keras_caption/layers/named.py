@@ -17,6 +17,6 @@ class NamedWeights(keras.Layer):
             store[variable.name] = variable
 
     def load_own_variables(self, store: Any) -> None:
-        keys = migrations.layer_keys(list(store.keys()), [each.name for each in self.weights])
+        stored = migrations.layer_weights(store, [each.name for each in self.weights])
         for variable in self.weights:
-            variable.assign(store[keys[variable.name]])
+            variable.assign(stored[variable.name])

@@ -2,18 +2,58 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from keras_caption.layers.decoder import Sizes
 from keras_caption.layers.linear import Linear
-from keras_caption.layers.token_layout import TokenLayout
 from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import shape_of
+from keras_caption.shapes import flatten, shape_of
 
 KeysAndValues = tuple[tf.Tensor, tf.Tensor]
+
+
+class TokenLayout:
+    """Captions `[images, lanes, time]` as one matrix of tokens without padding, and back.
+
+    Without the mask `real`, every position is a token.
+    """
+
+    def __init__(self, images: Any, lanes: Any, time: Any, real: tf.Tensor | None = None):
+        self.images, self.lanes, self.time = images, lanes, time
+        self._positions = None if real is None else tf.cast(tf.where(real), tf.int32)
+
+    def tokens(self, padded: tf.Tensor) -> tf.Tensor:
+        """Anything in the order `[images, lanes, time, width]` to `[tokens, width]`."""
+        if self._positions is None:
+            return flatten(padded)
+        return tf.gather_nd(tf.reshape(padded, self._shape(padded)), self._positions)
+
+    def by_caption(self, tokens: tf.Tensor) -> tf.Tensor:
+        """`[tokens, width]` to `[images * lanes, time, width]`."""
+        shape = [self.images * self.lanes, self.time, tokens.shape[-1]]
+        return tf.reshape(self._padded(tokens), shape)
+
+    def by_image(self, tokens: tf.Tensor) -> tf.Tensor:
+        """`[tokens, width]` to `[images, lanes * time, width]`."""
+        shape = [self.images, self.lanes * self.time, tokens.shape[-1]]
+        return tf.reshape(self._padded(tokens), shape)
+
+    def plus_image(self, tokens: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
+        """Adds to each of `[tokens, width]` its image's row of `[images, width]`."""
+        if self._positions is None:
+            return flatten(self.by_image(tokens) + tf.expand_dims(images, 1))
+        return tokens + tf.gather(images, self._positions[:, 0])
+
+    def _padded(self, tokens: tf.Tensor) -> tf.Tensor:
+        if self._positions is None:
+            return tokens
+        return tf.scatter_nd(self._positions, tokens, self._shape(tokens))
+
+    def _shape(self, values: tf.Tensor) -> list[Any]:
+        return [self.images, self.lanes, self.time, values.shape[-1]]
 
 
 class Pass(NamedTuple):

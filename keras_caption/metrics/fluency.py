@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import regex
 
-from keras_caption.metrics.english import FUNCTION_WORDS, NEVER_LAST, content_of
-from keras_caption.metrics.tallies import Tally, ratio
+from keras_caption.metrics.bootstrap import Tally, ratio
 from keras_caption.metrics.tokenizer import Tokens, tokenize_aligned
+from keras_caption.text.english import FUNCTION_WORDS, NEVER_LAST, content_of
 
 # Scripts without spaces are scored by character, and a word of theirs may well double one.
 _ONE_CHARACTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}]\p{M}*")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,9 @@ from typing import Any, NamedTuple
 
 from keras_caption.captions import Caption
 from keras_caption.errors import CaptionError
+from keras_caption.text.markers import warn_of_markers
+
+logger = logging.getLogger(__name__)
 
 _FORMS = 'a list, a mapping from image ids, or a list such as [{"image_id": 42, "caption": "..."}]'
 
@@ -41,7 +45,30 @@ def pair(results: Any, references: Any) -> tuple[list[str], list[list[str]]]:
             f"{len(strangers)} of the {len(paired)} results, such as image {strangers[0]}, have "
             "no caption in the references. Give the references of the same split."
         )
-    return [texts[0] for texts in written.by_image.values()], list(paired.values())
+    captions, wanted_groups = (
+        [texts[0] for texts in written.by_image.values()],
+        list(paired.values()),
+    )
+    _warn_of_copies(captions, wanted_groups)
+    warn_of_markers(captions, "results", "are scored as words")
+    warn_of_markers((group[0] for group in wanted_groups), "references", "are scored as words")
+    return captions, wanted_groups
+
+
+def _warn_of_copies(captions: list[str], groups: list[list[str]]) -> None:
+    """A good model repeats a person's caption now and then, but not for half the images."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text.casefold()))
+
+    pairs = zip(captions, groups, strict=True)
+    copies = sum(letters(caption) in map(letters, group) for caption, group in pairs)
+    if 2 * copies >= len(captions):
+        logger.warning(
+            "%d of the %d results are copies of their references. If people wrote them, these are "
+            "not a model's scores: check the results, or --result-column.",
+            *(copies, len(captions)),
+        )
 
 
 def _read(value: Any, role: str) -> _Texts:
@@ -49,8 +76,8 @@ def _read(value: Any, role: str) -> _Texts:
         value = value["annotations"]
     if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
         raise CaptionError(
-            f"The {role} must be {_FORMS}, but are {value!r:.80}. To score files, run "
-            "`keras-caption score`."
+            f"The {role} must be {_FORMS}, but are {value!r:.80}. To score files, give "
+            "the paths of both."
         )
     entries: Iterable[tuple[Any, Any]]
     if isinstance(value, Mapping):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ import numpy as np
 import regex
 
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.bloom import BloomFilter, fingerprint
 
 VERSION = 1
 
@@ -21,6 +23,9 @@ _MOST_BITS_EACH, _FEWEST_BITS_EACH = 28, 10
 _BITS_FOR_CAPTIONS = 1_000_000
 # U+0307 is the dot that a Turkish capital İ leaves behind in lower case.
 _NOT_WORDING = regex.compile(r"[^\p{L}\p{M}\p{N}]+|\u0307")
+
+_MOST_PROBES = 32
+_FEWEST_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,17 @@ class TrainingRecord:
     captions: tuple[BloomFilter, ...] = ()
     photos: tuple[BloomFilter, ...] = ()
 
-    def adding(self, captions: Iterable[str] = (), photos: Iterable[bytes] = ()) -> TrainingRecord:
-        """The record after training on these too. `photos` are the bytes of their files."""
+    def adding(
+        self,
+        captions: Iterable[str] = (),
+        photo_digests: Iterable[bytes] = (),
+    ) -> TrainingRecord:
+        """The record after training on these too. A digest is the SHA-256 of a photo's file."""
         texts = _new(self.captions, map(_wording, captions))
         bits = min(
             max(_BITS_FOR_CAPTIONS // max(len(texts), 1), _FEWEST_BITS_EACH), _MOST_BITS_EACH
         )
-        files = _new(self.photos, map(fingerprint, photos))
+        files = _new(self.photos, photo_digests)
         return TrainingRecord(
             self.captions + ((BloomFilter.of(texts, bits),) if texts else ()),
             self.photos + ((BloomFilter.of(files, _MOST_BITS_EACH),) if files else ()),
@@ -48,8 +57,8 @@ class TrainingRecord:
     def has_captions(self, captions: Iterable[str]) -> np.ndarray:
         return _in_any(self.captions, list(map(_wording, captions)))
 
-    def has_photos(self, photos: Iterable[bytes]) -> np.ndarray:
-        return _in_any(self.photos, list(map(fingerprint, photos)))
+    def has_digests(self, photo_digests: Iterable[bytes]) -> np.ndarray:
+        return _in_any(self.photos, list(photo_digests))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -93,3 +102,44 @@ def _new(filters: Sequence[BloomFilter], fingerprints: Iterable[bytes]) -> list[
     distinct = list(set(fingerprints))
     known = _in_any(filters, distinct)
     return [each for each, is_known in zip(distinct, known, strict=True) if not is_known]
+
+
+def fingerprint(item: bytes) -> bytes:
+    return hashlib.sha256(item).digest()
+
+
+@dataclass(frozen=True)
+class BloomFilter:
+    """A set of `fingerprint`s that cannot list them. It may take a stranger for a member."""
+
+    bits: bytes
+    probes: int
+
+    @classmethod
+    def of(cls, fingerprints: Sequence[bytes], bits_each: int) -> BloomFilter:
+        """The chance of a false answer is about 0.62 ** `bits_each`."""
+        size = 8 * max(_FEWEST_BYTES, math.ceil(len(fingerprints) * bits_each / 8))
+        probes = round(bits_each * math.log(2))
+        bits = np.zeros(size, bool)
+        bits[_positions(fingerprints, probes, size)] = True
+        return cls(np.packbits(bits).tobytes(), probes)
+
+    def has(self, fingerprints: Sequence[bytes]) -> np.ndarray:
+        bits = np.unpackbits(np.frombuffer(self.bits, np.uint8))
+        return bits[_positions(fingerprints, self.probes, len(bits))].all(axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"probes": self.probes, "bits": base64.b64encode(self.bits).decode()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> BloomFilter:
+        bits, probes = base64.b64decode(config["bits"], validate=True), int(config["probes"])
+        if not bits or not 0 < probes <= _MOST_PROBES:
+            raise ValueError("not a Bloom filter")
+        return cls(bits, probes)
+
+
+def _positions(fingerprints: Sequence[bytes], probes: int, size: int) -> np.ndarray:
+    """`[items, probes]`, the same on every platform."""
+    hashes = b"".join(hashlib.shake_128(each).digest(4 * probes) for each in fingerprints)
+    return np.frombuffer(hashes, "<u4").reshape(-1, probes) % np.uint64(size)

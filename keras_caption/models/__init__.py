@@ -7,6 +7,7 @@ require_tensorflow()  # Before Keras, which fails on import if its backend is ab
 
 from keras_caption.models.bidirectional import BidirectionalLSTM
 from keras_caption.models.captioner import Captioner
+from keras_caption.models.config import load
 from keras_caption.models.multimodal_rnn import MultimodalRNN
 from keras_caption.models.show_and_tell import ShowAndTell
 from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
@@ -19,4 +20,5 @@ __all__ = [
     "ShowAndTell",
     "ShowAttendAndTell",
     "TransformerCaptioner",
+    "load",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -14,39 +14,36 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.captions import Caption
-from keras_caption.data.images import Photo, is_one_photo, load_pixels, open_photo
-from keras_caption.data.needs import Needs
 from keras_caption.data.prepared import PreparedData
+from keras_caption.data.spec import DatasetSpec
 from keras_caption.data.stream import Batch
-from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import SamplingSettings
 from keras_caption.encoders.encoder import Encoder
-from keras_caption.encoders.fingerprint import weight_bytes
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.export.api import export_model
 from keras_caption.export.pipeline import Pipeline
 from keras_caption.files import PathLike, atomic_path
+from keras_caption.images.photos import Photo, is_one_photo, open_photo
+from keras_caption.images.pixels import square_pixels
 from keras_caption.layers.decoder import Decoder, Sizes
-from keras_caption.layers.features import Features
-from keras_caption.layers.standardize import Standardize
-from keras_caption.metrics.english import is_another_language
+from keras_caption.layers.features import Features, Standardize
+from keras_caption.layers.learned_words import LearnedWords
+from keras_caption.layers.memory import PhotoMemory
+from keras_caption.layers.name_bank import NameBank
 from keras_caption.model_file import current_config
-from keras_caption.models import mistakes
-from keras_caption.models.blueprint import Blueprint
-from keras_caption.models.captioning import Captioning
-from keras_caption.models.configs import built_from, config_of, copy_of
+from keras_caption.models import copies, validation
+from keras_caption.models.captioning import Captioning, opened
+from keras_caption.models.config import Config, built_from, config_of, default_memory_size
 from keras_caption.models.fit_run import FitRun
-from keras_caption.models.summary import summary_lines
-from keras_caption.models.weight_names import weight_names
-from keras_caption.new_words.course import course_of
-from keras_caption.new_words.lesson import Lesson, read_lesson
+from keras_caption.models.weights import summary_lines, weight_names
+from keras_caption.naming.lesson import Lesson, read_lesson
+from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
-from keras_caption.training.meters import Meters
-from keras_caption.training.objectives import Given, objective_of, validation_outcome
+from keras_caption.training.objectives import Inputs, Meters, objective_of, validation_outcome
 from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
 from keras_caption.training.rehearsal import Rehearsal
 from keras_caption.training.schedules import Clock, ScheduledSampling
@@ -54,7 +51,7 @@ from keras_caption.training.strategies import sum_over_replicas, workers_of
 from keras_caption.training.updates import apply_gradients
 
 if TYPE_CHECKING:
-    from keras_caption.pictures.attention import AttentionPicture
+    from keras_caption.visualization.attention import AttentionPicture
 
 
 class Captioner(keras.Model):
@@ -74,8 +71,8 @@ class Captioner(keras.Model):
 
     The captioning methods take these search settings as keywords: `beam_width`, `max_length`,
     `length_penalty`, `no_repeat_ngram`, `no_repeat_words`, `direction`, `likeliest_location`,
-    `diversity`, `exclude`, `start` and `sentence`. With `ensemble=`, more models of the same
-    vocabulary write together.
+    `diversity`, `exclude`, `start`, `sentence` and `names`. With `ensemble=`, more models of the
+    same vocabulary write together.
     """
 
     architecture = "custom"
@@ -107,25 +104,30 @@ class Captioner(keras.Model):
             )
         super().__init__(name=name, autocast=False)
         shared = {"embedding_dim": embedding_dim, "units": units, "dropout": dropout}
-        self.blueprint = Blueprint({**shared, "tie_output": tie_output, "seed": seed, **options})
-        self.vocabulary, self.seed = vocabulary, self.blueprint.arguments["seed"]
+        self.config = Config({**shared, "tie_output": tie_output, "seed": seed, **options})
+        self.vocabulary, self.seed = vocabulary, self.config.arguments["seed"]
         self.encoder = (encoder if isinstance(encoder, Encoder) else Encoder(encoder)).copy(
             grid_size
         )
         if self.compute_dtype == "bfloat16":
             self.encoder.prefer_bfloat16()
         shape = self.encoder.feature_shape
-        with self.blueprint.seeded():
+        with self.config.seeded():
             self.standardize = Standardize(shape)
-            sizes = self.blueprint.sizes(len(vocabulary), shape, _memory_size, _detected)
+            sizes = self.config.sizes(len(vocabulary), shape)
             self.decoders = self.make_decoders(sizes, **options)
             for decoder in self.decoders:
                 decoder.build_by_one_step()
+        self.memory = PhotoMemory(_memory_size or default_memory_size(len(vocabulary)), shape[1])
+        self.learned_words = LearnedWords(_detected, len(vocabulary), shape[1])
         self.backbone = self.encoder.private_network  # Through this, Keras trains and saves it.
-        self.generator = Generator(vocabulary, self.standardize, self.decoders)
+        self.generator = Generator(
+            vocabulary, self.standardize, self.decoders, self.memory, self.learned_words
+        )
         self.clock, self.recipe, self.meters = Clock(), Recipe(), Meters()
         self.objective = objective_of(self.recipe, self.decoders, self.clock)
         self.rehearsal: Rehearsal | None = None
+        self._predicting = threading.Lock()  # Keras keeps the state of `predict` on the model.
         self.built = True
 
     def make_decoders(self, sizes: Sizes, /) -> list[Decoder]:
@@ -135,7 +137,7 @@ class Captioner(keras.Model):
     @property
     def metadata(self) -> dict[str, Any]:
         """Notes that are saved with the model and shown by `info`. Any JSON values may be added."""
-        return self.blueprint.metadata
+        return self.config.metadata
 
     def summary(
         self, *args: Any, print_fn: Callable[..., Any] | None = None, **kwargs: Any
@@ -170,7 +172,7 @@ class Captioner(keras.Model):
         ensemble: Captioner | Iterable[Captioner] = (),
         **settings: Any,
     ) -> list[list[Caption]]:
-        """For each photo, (`text`, `score`) pairs, best first: the whole beam by default."""
+        """For each photo, a list of (`text`, `score`), best first: the whole beam by default."""
         return Captioning(self, ensemble).search(photos, num_captions, include, **settings)
 
     def sample(
@@ -189,6 +191,12 @@ class Captioner(keras.Model):
         sampling = SamplingSettings(temperature, top_k, top_p)
         return Captioning(self, ensemble).sample(photos, num_captions, sampling, seed, **settings)
 
+    def embed(self, photos: Photo | Iterable[Photo]) -> np.ndarray:
+        """`[photos, channels]`: the encoder's summary of each photo, scaled to length 1."""
+        empty = np.zeros((0, self.encoder.feature_shape[1]), np.float32)
+        summaries = (packed[:, 0].copy() for packed in Captioning(self).encode(photos))
+        return keras.utils.normalize(np.concatenate([empty, *summaries]))
+
     def attention_picture(
         self,
         photo: Photo,
@@ -198,7 +206,8 @@ class Captioner(keras.Model):
         **settings: Any,
     ) -> AttentionPicture:
         """A panel per word of the caption. It shows in a notebook, and has `save(path)`."""
-        from keras_caption.pictures.attention import AttentionPicture  # matplotlib is slow to load.
+        # matplotlib is slow to load.
+        from keras_caption.visualization.attention import AttentionPicture
 
         image = open_photo(photo)
         found = Captioning(self, ensemble).explain(image, include, **settings)
@@ -208,10 +217,15 @@ class Captioner(keras.Model):
     def set_search_defaults(self, **settings: Any) -> None:
         """Changes the search settings that this model uses by default. They are saved with it."""
         self.generator.defaults = self.generator.settings(**settings)
+        self.predict_function = None  # It was traced with the earlier ones.
 
     def calibrate(self, data: PreparedData, split: str = "val") -> None:
         """Gives captions a `confidence`, fitted on 100 or more photos that were not trained on."""
-        calibrate(self.generator, self.encoder, data, split, self.blueprint.training_record)
+        calibrate(self.generator, self.encoder, data, split, self.config.training_record)
+
+    def is_calibrated(self) -> bool:
+        """Whether `confidence` is a probability. After more training it only orders captions."""
+        return self.generator.is_calibrated
 
     def call(self, inputs: tf.Tensor | Batch) -> tf.Tensor:
         """The best caption's token ids, for a batch of a data set, of pixels or of features."""
@@ -222,16 +236,16 @@ class Captioner(keras.Model):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Keras's `predict`: each best caption's token ids, for photos or for packed features."""
-        mistakes.check_predict(x)
+        validation.check_predict(x)
         are_features = tuple(getattr(x, "shape", ()))[1:] == self.encoder.feature_shape
         if not are_features and (
             is_one_photo(x) or isinstance(x, list | tuple | np.ndarray | tf.Tensor)
         ):
-            photos = [x] if is_one_photo(x) else x
-            x = np.stack([load_pixels(photo, self.encoder.image_size) for photo in photos])
-        if not are_features:
-            self.encoder.network()  # Loaded now, not while a graph is traced.
-        return super().predict(x, *args, **kwargs)
+            x = np.stack([square_pixels(image, self.encoder.image_size) for image in opened(x)])
+        with self._predicting:
+            if not are_features:
+                self.encoder.network()  # Loaded now, not while a graph is traced.
+            return super().predict(x, *args, **kwargs)
 
     # Training
 
@@ -262,7 +276,7 @@ class Captioner(keras.Model):
             self_critical: Trains on the CIDEr-D of sampled captions. For a trained model.
             encoder_learning_rate: Fine-tunes the encoder too. For a trained model.
         """
-        mistakes.check_compile(**refused)
+        validation.check_compile(**refused)
         if scheduled_sampling is None and not self_critical:
             scheduled_sampling = self.default_sampling
         self.recipe = Recipe.of_arguments(
@@ -292,23 +306,27 @@ class Captioner(keras.Model):
             between_workers = workers_of(self.distribute_strategy).count > 1
             self.meters = Meters(self.objective.metric_names, between_workers)
 
-    def data_needs(self) -> Needs:
+    def dataset_spec(self) -> DatasetSpec:
         """What `data.dataset` has to know of this model."""
-        rehearses = not (self.recipe.self_critical or self.encoder.trainable)
-        return Needs(
+        rehearsed = None
+        if self.rehearsal and not (self.recipe.self_critical or self.encoder.trainable):
+            rehearsed = functools.partial(
+                self.rehearsal.examples, lambda: copies.copy_of(self).generator
+            )
+        return DatasetSpec(
             owner=self.clock,
             vocabulary=self.vocabulary,
             encoder=self.encoder,
             epoch_seed=functools.partial(self.clock.epoch_seed, self.seed),
             few_shapes=bool(self.jit_compile),
             workers=workers_of(self.distribute_strategy),
-            rehearsal=self.rehearsal if rehearses else None,
+            rehearsal=rehearsed,
         )
 
     def adapt(self, dataset: tf.data.Dataset) -> None:
         """Measures the features' scale and words' frequencies, as `fit` does for a new model."""
-        mistakes.check_dataset(dataset, self.data_needs())
-        Measurer(dataset, self.encoder, self.vocabulary, self.standardize, self.decoders).adapt()
+        validation.check_dataset(dataset, self.dataset_spec())
+        Measurer(dataset, self.encoder, self.generator).adapt()
 
     def is_adapted(self) -> bool:
         return self.standardize.is_adapted() or is_trained(self.decoders)
@@ -325,12 +343,12 @@ class Captioner(keras.Model):
     ) -> keras.callbacks.History:
         """Keras's `fit`, on a data set from `data.dataset("train", model)`."""
         self._assert_compile_called("fit")
-        validation, steps = kwargs.get("validation_data"), kwargs.get("steps_per_epoch")
-        for dataset in [x] if validation is None else [x, validation]:
-            mistakes.check_dataset(dataset, self.data_needs())
-        mistakes.check_fit(self.recipe, is_trained(self.decoders), batch_size, callbacks or ())
-        run = FitRun(self, x, callbacks or ())
-        with run.running(validation, epochs=epochs, steps_per_epoch=steps) as epochs_done:
+        held_out, steps = kwargs.get("validation_data"), kwargs.get("steps_per_epoch")
+        for dataset in [x] if held_out is None else [x, held_out]:
+            validation.check_dataset(dataset, self.dataset_spec())
+        validation.check_fit(self.recipe, is_trained(self.decoders), batch_size, callbacks or ())
+        run = FitRun(self, x, callbacks or (), steps)
+        with run.running(held_out, epochs) as epochs_done:
             kwargs["initial_epoch"] = max(epochs_done, kwargs.get("initial_epoch", 0))
             kwargs["shuffle"] = False  # The data set shuffles itself, and Keras would warn.
             return super().fit(x, y, None, epochs, verbose, run.callbacks, **kwargs)
@@ -338,7 +356,7 @@ class Captioner(keras.Model):
     def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         noise = self.clock.noise(self.seed)
         with tf.GradientTape() as tape:
-            given = Given(self._features(batch), batch["tokens"], bool(self.jit_compile))
+            given = Inputs(self._features(batch), batch["tokens"], bool(self.jit_compile))
             outcomes = [self.objective.outcome(each, given, noise, tape) for each in self.decoders]
             loss = tf.reduce_sum(batch["weight"] * tf.add_n([each.loss for each in outcomes]))
             loss = self.optimizer.scale_loss(loss)
@@ -355,31 +373,31 @@ class Captioner(keras.Model):
         return self.meters.report(outcomes)
 
     def test_step(self, batch: Batch) -> dict[str, tf.Tensor]:
-        given = Given(self._features(batch), batch["tokens"], bool(self.jit_compile))
+        given = Inputs(self._features(batch), batch["tokens"], bool(self.jit_compile))
         smoothing = self.recipe.label_smoothing
         return self.meters.report([validation_outcome(d, given, smoothing) for d in self.decoders])
 
     def train_on_batch(self, x: Batch, *args: Any, return_dict: bool = False, **kwargs: Any) -> Any:
         """One step on a batch of `data.dataset`. The default optimiser is at its peak rate."""
         self._assert_compile_called("train_on_batch")
-        mistakes.check_batch(x, self.data_needs())
+        validation.check_batch(x, self.dataset_spec())
         if not self.is_adapted():
             self.adapt(tf.data.Dataset.from_tensors(x))
         self.clock.hold_at_peak()
-        self.generator.calibration = None
+        self.generator.doubt_confidence()
         self.make_train_function()
         return self._on_batch(self.train_function, x, return_dict)
 
     def test_on_batch(self, x: Batch, *args: Any, return_dict: bool = False, **kwargs: Any) -> Any:
         self._assert_compile_called("test_on_batch")
-        mistakes.check_batch(x, self.data_needs())
+        validation.check_batch(x, self.dataset_spec())
         self.make_test_function()
         with self.meters.validating():
             return self._on_batch(self.test_function, x, return_dict)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Keras's `evaluate`: the teacher-forced loss. `keras_caption.evaluate` scores captions."""
-        mistakes.check_batch(getattr(x, "element_spec", None), self.data_needs())
+        validation.check_batch(getattr(x, "element_spec", None), self.dataset_spec())
         with self.meters.validating():
             return super().evaluate(x, *args, **kwargs)
 
@@ -394,21 +412,14 @@ class Captioner(keras.Model):
 
         Every other word keeps its id and its logits.
         """
-        mistakes.check_learner(self.decoders[0].words.tied, is_trained(self.decoders))
-        return self.taught(read_lesson(data, words, self.vocabulary, self.encoder))
+        validation.check_learner(self.decoders[0].words.tied, is_trained(self.decoders))
+        typed = [words] if isinstance(words, str) else list(words)
+        if data is None:
+            return copies.with_names(self, typed)
+        return self.taught(read_lesson(data, typed, self.vocabulary, self.encoder))
 
     def taught(self, lesson: Lesson) -> Self:
-        course, captions = course_of(self.generator, lesson), [*itertools.chain(*lesson.captions)]
-        with float32_policy():
-            student = copy_of(self, course.tokens, detected=lesson.detect)
-        student.vocabulary.add_spelling(course.tokens, captions, lesson.names)
-        course.teach(student.generator)
-        if captions:
-            student.blueprint.record_training(captions, lesson.photos)
-        learned = [*self.metadata.get("learned_words", []), *lesson.tokens]
-        student.metadata["learned_words"] = list(dict.fromkeys(learned))
-        student.metadata.pop("scores", None)
-        return student
+        return copies.taught(self, lesson)
 
     def extended(
         self,
@@ -416,31 +427,16 @@ class Captioner(keras.Model):
         *,
         seed: int | None = None,
         dropout: float | None = None,
-        rehearse: bool = True,
+        rehearse: bool | None = None,
     ) -> Self:
         """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay.
 
         Args:
             rehearse: If this model reads only summaries, the copy also trains on this model's
-                captions of photos that it remembers, and so keeps what it knew. Turn it off for
-                a new domain or language.
+                captions of photos that it remembers, and so keeps what it knew. By default, only
+                a model without names does. Turn it off for a new domain or language.
         """
-        if vocabulary.tokenizer != self.vocabulary.tokenizer:
-            raise CaptionError(
-                f"The model's tokenizer is {self.vocabulary.tokenizer!r}, so it cannot take the "
-                f"words of a {vocabulary.tokenizer!r} vocabulary."
-            )
-        twin = copy_of(self, vocabulary.words, seed=seed, dropout=dropout)
-        twin.vocabulary.splitting = vocabulary.splitting
-        twin.vocabulary.spelling = self.vocabulary.spelling_with(vocabulary)
-        # By this, a checkpoint tells runs from different starting models apart.
-        twin.metadata["started_from"] = f"weights {weight_bytes(self.trainable_weights)[:8]}"
-        longest = max(vocabulary.max_length, self.generator.defaults.max_length)
-        twin.set_search_defaults(max_length=longest)
-        if is_another_language(vocabulary.words, self.vocabulary):
-            twin.set_search_defaults(no_repeat_words=False)
-        twin.rehearsal = Rehearsal.of(self.generator) if rehearse else None
-        return twin
+        return copies.extended(self, vocabulary, rehearse, seed=seed, dropout=dropout)
 
     # Saving and exporting
 
@@ -482,7 +478,7 @@ class Captioner(keras.Model):
     def pipeline(self) -> Pipeline:
         """The parts that an export is made of, in float32 whatever the model was trained in."""
         with float32_policy():
-            plain = self if self.compute_dtype == "float32" else copy_of(self)
+            plain = self if self.compute_dtype == "float32" else copies.copy_of(self)
         return Pipeline(self.architecture, plain.encoder, plain.generator)
 
     def get_config(self) -> dict[str, Any]:
@@ -491,6 +487,15 @@ class Captioner(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         return built_from(cls, current_config(config))
+
+    def save_own_variables(self, store: Any) -> None:
+        """The names are no variables, so that training and its checkpoints pass them by."""
+        for key, array in (self.generator.names.arrays() if self.generator.names else {}).items():
+            store[key] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        if store.keys():
+            self.generator.use_names(NameBank.from_arrays(store, self.encoder.feature_shape[1]))
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
@@ -501,6 +506,8 @@ class Captioner(keras.Model):
             "optimizer": None if is_ours else keras.optimizers.serialize(optimizer),
             "loss_scaled": optimizer is not self.optimizer,
             "jit_compile": bool(self.jit_compile),
+            "run_eagerly": bool(self.run_eagerly),
+            "steps_per_execution": self.steps_per_execution,
             "recipe": self.recipe.as_arguments(),
         }
 
@@ -509,9 +516,9 @@ class Captioner(keras.Model):
             return
         optimizer = config["optimizer"] and keras.optimizers.deserialize(config["optimizer"])
         arguments = arguments_from(config["recipe"])
-        self.compile(
-            optimizer, jit_compile=config["jit_compile"], auto_scale_loss=False, **arguments
-        )
+        execution = config.keys() & {"jit_compile", "run_eagerly", "steps_per_execution"}
+        arguments.update({name: config[name] for name in execution})
+        self.compile(optimizer, auto_scale_loss=False, **arguments)
         if config["loss_scaled"]:
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(self.trainable_variables)
@@ -526,6 +533,8 @@ class Captioner(keras.Model):
         # Running an interrupted cell again must ask for the same run, though the weights moved.
         if self.clock.interrupted and self.recipe.learning_rate:
             return self.recipe.learning_rate
+        if self.generator.names_anything:  # It does not rehearse, so it must overwrite less.
+            return self.default_learning_rate / 5
         return self.default_learning_rate / (3 if is_trained(self.decoders) else 1)
 
     def _on_batch(self, function: Callable[..., Any], batch: Batch, return_dict: bool) -> Any:

@@ -5,27 +5,36 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from PIL import Image
 
 from keras_caption.captions import Caption
-from keras_caption.data.images import is_one_photo, open_photo
-from keras_caption.data.photo_set import PhotoSet
-from keras_caption.data.pixels import square_pixels
+from keras_caption.data.prepared import PhotoSet
 from keras_caption.decoding.ensemble import Ensemble, side_by_side
 from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained, Generator
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, SamplingSettings, check_whole_number
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
+from keras_caption.images.photos import is_one_photo, open_photo
+from keras_caption.images.pixels import square_pixels
 
 _PHOTOS_AT_ONCE = 16
+_LOADING = threading.Lock()  # Threads that begin together load a backbone once.
 
 
 class Member(Protocol):
     encoder: Encoder
     generator: Generator
+
+
+class Encoded(NamedTuple):
+    """In place of photos: their packed features, from an encoder that all the models share."""
+
+    features: np.ndarray
 
 
 class Captioning:
@@ -71,12 +80,15 @@ class Captioning:
 
     def encode(self, photos: Any) -> Iterator[np.ndarray]:
         """Batches for the generator. Each photo is read once, and each backbone runs once."""
-        images = map(open_photo, [photos] if is_one_photo(photos) else photos)
+        if isinstance(photos, Encoded):
+            yield _joined([photos.features] * len(self._encoders))
+            return
         sizes = {encoder.image_size for encoder in self._encoders}
-        scaled = ({size: square_pixels(image, size) for size in sizes} for image in images)
+        scaled = ({size: square_pixels(image, size) for size in sizes} for image in opened(photos))
         while batch := list(itertools.islice(scaled, _PHOTOS_AT_ONCE)):
             encoded: dict[Any, np.ndarray] = {}
-            keys = [(id(each.network()), each.feature_shape) for each in self._encoders]
+            with _LOADING:
+                keys = [(id(each.network()), each.feature_shape) for each in self._encoders]
             for key, encoder in zip(keys, self._encoders, strict=True):
                 if key not in encoded:
                     pixels = np.stack([photo[encoder.image_size] for photo in batch])
@@ -87,6 +99,19 @@ class Captioning:
         """As `encode`, for prepared photos, whose features are cached."""
         streams = [photos.features(split, encoder, IMAGES_AT_ONCE) for encoder in self._encoders]
         return map(_joined, zip(*streams, strict=True))
+
+
+def opened(photos: Any) -> Iterator[Image.Image]:
+    """A photo, or each of several. An error then says which one it is about."""
+    if is_one_photo(photos) or not isinstance(photos, Iterable):
+        yield open_photo(photos)
+        return
+    for index, photo in enumerate(photos):
+        try:
+            yield open_photo(photo)
+        except CaptionError as error:
+            error.args = (f"photos[{index}]: {error}",)
+            raise
 
 
 def _as_models(ensemble: Any) -> list[Any]:

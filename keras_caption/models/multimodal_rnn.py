@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.layers.cells import FusedLSTMCell, LSTMState
@@ -17,6 +16,7 @@ from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
 from keras_caption.noise import Noise
 from keras_caption.shapes import shape_of
+from keras_caption.text.vocabulary import Vocabulary
 
 
 def scaled_tanh(values: tf.Tensor) -> tf.Tensor:

@@ -7,11 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
-from keras_caption.layers.attention import AdditiveAttention
+from keras_caption.layers.attention import AdditiveAttention, weighted_sum
 from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
 from keras_caption.layers.features import Features
@@ -19,6 +18,7 @@ from keras_caption.layers.linear import Linear
 from keras_caption.models.captioner import Captioner
 from keras_caption.noise import Noise, dropout
 from keras_caption.shapes import per_lane, shape_of
+from keras_caption.text.vocabulary import Vocabulary
 
 State = dict[str, Any]
 
@@ -59,7 +59,7 @@ class AttentionDecoder(Decoder):
         previous = state["lstm"][0]
         logits = self.attention(context["keys"], previous)
         weights, extras = self.look(logits, context, state, noise)
-        attended = tf.matmul(tf.cast(weights, previous.dtype), context["values"])
+        attended = weighted_sum(weights, context["values"])
         attended *= tf.sigmoid(self.gate(previous))
         lstm = self.cell([embedded, attended], state["lstm"])
         return tf.concat([embedded, lstm[0], attended], axis=-1), {**state, "lstm": lstm}, extras
@@ -190,7 +190,7 @@ class ShowAttendAndTell(Captioner):
 
     def set_loss_weights(self, **weights: float) -> None:
         """For a checkpoint whose run began with other defaults."""
-        self.blueprint.arguments.update(weights)
+        self.config.arguments.update(weights)
         for name, value in weights.items():
             setattr(self.decoders[0], name, value)
         self.train_function = None

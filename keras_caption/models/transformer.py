@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.data.vocabulary import Vocabulary
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.registry import DEFAULT_ENCODER
@@ -17,12 +15,17 @@ from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Context, Decoder, Extras, Feed, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.linear import Linear
-from keras_caption.layers.token_layout import TokenLayout
-from keras_caption.layers.transformer_blocks import Block, Pass, SummaryBlock, layer_norm
-from keras_caption.models.blueprint import MAX_MEMORY
+from keras_caption.layers.transformer_blocks import (
+    Block,
+    Pass,
+    SummaryBlock,
+    TokenLayout,
+    layer_norm,
+)
 from keras_caption.models.captioner import Captioner
 from keras_caption.noise import Noise, dropout
 from keras_caption.shapes import shape_of
+from keras_caption.text.vocabulary import Vocabulary
 
 State = dict[str, Any]
 
@@ -151,6 +154,4 @@ class TransformerCaptioner(Captioner):
                 f"num_heads ({heads}) must divide embedding_dim ({sizes.embedding})."
             )
         directions = (False, True) if options["bidirectional"] else (False,)
-        # Each decoder stores the remembered photos, so two get half as many.
-        sizes = dataclasses.replace(sizes, memory=min(sizes.memory, MAX_MEMORY // len(directions)))
         return [TransformerDecoder(sizes, layers, heads, backward) for backward in directions]

@@ -9,8 +9,8 @@ from keras_caption.files import PathLike
 
 FOLDER = Path(__file__).parent
 LIGHT_PRESET = "everyday-small"
-DEFAULT_PRESET = "everyday"
-PRESETS = (DEFAULT_PRESET, LIGHT_PRESET, "flickr8k-large", "flickr8k-small")
+DEFAULT_PRESET = NAMING_PRESET = "general"
+PRESETS = (DEFAULT_PRESET, "everyday", LIGHT_PRESET, "flickr8k-large", "flickr8k-small")
 
 
 def model_path(model: PathLike | None) -> Path:

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_caption.data.blanks import blank_pictures
-from keras_caption.data.images import load_pixels
-from keras_caption.data.photo_set import PhotoSet
-from keras_caption.data.prepared import PreparedData, require_prepared
+from keras_caption.data.prepared import PhotoSet, PreparedData, require_prepared
 from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.generator import IMAGES_AT_ONCE, Generator
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
-from keras_caption.layers.detectors import directions
+from keras_caption.images.blanks import blank_pictures
+from keras_caption.images.photos import load_pixels
+from keras_caption.layers.memory import directions
 from keras_caption.metrics.training_record import TrainingRecord
 
 # Confidence is the probability that a caption's CIDEr reaches this.
@@ -48,8 +47,8 @@ def calibrate(
     """Gives the generator a calibration, from the split's photos that are not `trained_on`."""
     require_prepared(data)
     photos = data.photos
-    files = itertools.islice(photos.images(split), _MOST_PHOTOS)
-    unseen = ~(trained_on or TrainingRecord()).has_photos(files)
+    digests = itertools.islice(photos.digests(split), _MOST_PHOTOS)
+    unseen = ~(trained_on or TrainingRecord()).has_digests(list(digests))
     if unseen.sum() < FEWEST_PHOTOS:
         raise CaptionError(
             f"Confidence is calibrated on at least {FEWEST_PHOTOS} captioned photos that the model "
@@ -107,17 +106,18 @@ def _log_odds(signals: np.ndarray, cider: np.ndarray) -> tuple[np.ndarray, float
     inputs = (signals - mean) / scale
     weights = np.linalg.solve(inputs.T @ inputs + _RIDGE * np.eye(len(mean)), inputs.T @ cider)
     weights /= np.std(inputs @ weights) + 1e-6
-    slope, bias = _platt_scaling(inputs @ weights, cider >= RIGHT_CIDER)
+    slope, bias = logistic_regression(inputs @ weights, cider >= RIGHT_CIDER)
     weights *= slope / scale
     return weights, float(bias - weights @ mean)
 
 
-def _platt_scaling(values: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The slope and bias of a logistic regression on one standardised value, by Newton's method."""
+def logistic_regression(values: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The slope of each column of `values`, and then the bias, by Newton's method."""
     inputs = np.column_stack([values, np.ones(len(values))])
     # Soft targets keep the bias finite when every caption is right, or none.
     targets = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    ridge, weights = np.diag([0.5, 1e-6]), np.zeros(2)
+    weights = np.zeros(inputs.shape[1])
+    ridge = np.diag([0.5] * (len(weights) - 1) + [1e-6])
     for _ in range(_NEWTON_STEPS):
         chances = (1 + np.tanh(inputs @ weights / 2)) / 2
         curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge

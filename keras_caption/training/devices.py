@@ -1,4 +1,4 @@
-"""Telling the user what a run trains on, and in which precision."""
+"""What a run trains on: its devices, their precision, and whether the memory is enough."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ import subprocess
 import keras
 import tensorflow as tf
 
-from keras_caption.encoders import bfloat16
+from keras_caption.backend import usable_cores
+from keras_caption.encoders import networks
+from keras_caption.errors import CaptionError
 
 logger = logging.getLogger(__name__)
+# In float32: the weight, its gradient, Adam's two moments, and a checkpoint's copy of three.
+_BYTES_PER_WEIGHT = 4 * 7
 
 
 def announce_devices() -> None:
@@ -21,7 +25,7 @@ def announce_devices() -> None:
 
 
 def use_bfloat16_if_present() -> None:
-    if bfloat16.has_bfloat16():
+    if networks.has_bfloat16():
         keras.config.set_dtype_policy("mixed_bfloat16")
     else:
         logger.warning("This machine has no bfloat16 instructions, so it stays with float32.")
@@ -35,8 +39,7 @@ def _devices() -> str:
     ]
     if names:
         return f"{_count(len(names), 'GPU')} ({', '.join(names)})"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"the CPU ({_count(cores or 1, 'core')})"
+    return f"the CPU ({_count(usable_cores(), 'core')})"
 
 
 def _warn_of_unused_gpus() -> None:
@@ -48,7 +51,7 @@ def _warn_of_unused_gpus() -> None:
     else:
         remedy = (
             'Install the CUDA libraries with `pip install ".[gpu]"` in the folder of this project. '
-            "If that does not help, KERAS_CAPTION_DEBUG=1 shows what TensorFlow is missing."
+            "If that does not help, KERAS_CAPTION_DEBUG=1 names the libraries that are missing."
         )
     logger.warning("This machine has a GPU (%s) that is not being used. %s", present[0], remedy)
 
@@ -68,3 +71,14 @@ def _nvidia_gpus() -> list[str]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def require_memory(weights: int) -> None:
+    """Refuses a model that this computer cannot train, before the system ends the process."""
+    needed = weights * _BYTES_PER_WEIGHT
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > installed:
+        raise CaptionError(
+            f"Training {weights:,} weights needs about {needed / 1e9:.1f} GB of memory, and this "
+            f"computer has {installed / 1e9:.1f} GB. Lower --units or --embedding-dim."
+        )

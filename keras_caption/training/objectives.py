@@ -1,10 +1,12 @@
-"""What a step of training minimises for one decoder: cross-entropy, or the self-critical loss."""
+"""What a step of training minimises for one decoder, and the running means that it logs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
+import keras
 import tensorflow as tf
 
 from keras_caption.decoding.settings import SearchSettings
@@ -13,15 +15,14 @@ from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
 from keras_caption.noise import Noise
 from keras_caption.training.recipe import Recipe
-from keras_caption.training.reward import CiderReward
 from keras_caption.training.schedules import Clock
-from keras_caption.training.self_critical import self_critical_outcome
+from keras_caption.training.self_critical import CiderReward, self_critical_outcome
 from keras_caption.training.teacher_forcing import Outcome, likelihood_outcome, token_losses
 
 VALIDATION_METRICS = ("loss", "cross_entropy")
 
 
-class Given(NamedTuple):
+class Inputs(NamedTuple):
     features: Features
     tokens: tf.Tensor  # [images, lanes, time], in reading order
     static_shapes: bool  # for XLA
@@ -34,7 +35,7 @@ class Objective(Protocol):
         """Reads what it needs of a run's data, and says whether the step must be traced again."""
 
     def outcome(
-        self, decoder: Decoder, given: Given, noise: Noise, tape: tf.GradientTape
+        self, decoder: Decoder, inputs: Inputs, noise: Noise, tape: tf.GradientTape
     ) -> Outcome: ...
 
 
@@ -55,11 +56,11 @@ class CrossEntropy:
         return False
 
     def outcome(
-        self, decoder: Decoder, given: Given, noise: Noise, tape: tf.GradientTape
+        self, decoder: Decoder, inputs: Inputs, noise: Noise, tape: tf.GradientTape
     ) -> Outcome:
         truth_rate = self._sampling.rate(self._clock.progress()) if self._sampling else None
-        context, tokens = decoder.read(given.features, noise), decoder.in_own_order(given.tokens)
-        losses = token_losses(decoder, context, tokens, noise, truth_rate, given.static_shapes)
+        context, tokens = decoder.read(inputs.features, noise), decoder.in_own_order(inputs.tokens)
+        losses = token_losses(decoder, context, tokens, noise, truth_rate, inputs.static_shapes)
         outcome = likelihood_outcome(decoder, losses, self._smoothing, training=True)
         if truth_rate is not None:
             outcome.reports["truth_rate"] = (truth_rate, tf.constant(1.0))
@@ -85,24 +86,50 @@ class SelfCritical:
         return True  # A traced step holds the last data set's word weights as constants.
 
     def outcome(
-        self, decoder: Decoder, given: Given, noise: Noise, tape: tf.GradientTape
+        self, decoder: Decoder, inputs: Inputs, noise: Noise, tape: tf.GradientTape
     ) -> Outcome:
         if not self._rewards:
             raise CaptionError("Self-critical training weighs words by a whole data set. Use fit.")
-        references, reward = decoder.in_own_order(given.tokens), self._rewards[decoder]
+        references, reward = decoder.in_own_order(inputs.tokens), self._rewards[decoder]
         return self_critical_outcome(
             decoder,
-            given.features,
+            inputs.features,
             references,
             reward,
             self._search,
             noise,
             tape,
-            given.static_shapes,
+            inputs.static_shapes,
         )
 
 
-def validation_outcome(decoder: Decoder, given: Given, label_smoothing: float) -> Outcome:
-    context, tokens = decoder.read(given.features, None), decoder.in_own_order(given.tokens)
-    losses = token_losses(decoder, context, tokens, static_shapes=given.static_shapes)
+def validation_outcome(decoder: Decoder, inputs: Inputs, label_smoothing: float) -> Outcome:
+    context, tokens = decoder.read(inputs.features, None), decoder.in_own_order(inputs.tokens)
+    losses = token_losses(decoder, context, tokens, static_shapes=inputs.static_shapes)
     return likelihood_outcome(decoder, losses, label_smoothing, training=False)
+
+
+class Meters:
+    """A plain object, so that none of it goes into the model's file."""
+
+    def __init__(self, training_names: Sequence[str] = (), between_workers: bool = False):
+        self.current = [keras.metrics.Mean(name) for name in training_names]
+        self._validation = [keras.metrics.Mean(n) for n in VALIDATION_METRICS if training_names]
+        # Between workers, Keras averages each result along an axis that it has to have.
+        self._shape = [1] if between_workers else []
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        training, self.current = self.current, self._validation
+        try:
+            yield
+        finally:
+            self.current = training
+
+    def report(self, outcomes: Sequence[Outcome]) -> dict[str, tf.Tensor]:
+        meters = {meter.name: meter for meter in self.current}
+        for outcome in outcomes:
+            for name, (total, count) in outcome.reports.items():
+                if name in meters:
+                    meters[name].update_state(tf.math.divide_no_nan(total, count), count)
+        return {name: tf.reshape(meter.result(), self._shape) for name, meter in meters.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from keras_caption.errors import CaptionError
+from keras_caption.training.optimizer import AdamW
 from keras_caption.training.schedules import Clock, ScheduledSampling, WarmUpCosine
 
 SELF_CRITICAL_LEARNING_RATE = 1e-4
@@ -56,7 +57,7 @@ class Recipe:
 
     def default_optimizer(self, clock: Clock) -> keras.Optimizer:
         assert self.learning_rate is not None
-        optimizer = keras.optimizers.AdamW(
+        optimizer = AdamW(
             WarmUpCosine(self.learning_rate, clock),
             weight_decay=WEIGHT_DECAY if self.weight_decay is None else self.weight_decay,
             beta_2=0.99,

@@ -2,36 +2,84 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
 
-from keras_caption.data.needs import Examples
+from keras_caption.data.spec import Examples
 from keras_caption.decoding.generator import Generator
+from keras_caption.decoding.rules import IMPOSSIBLE
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.layers.memory import directions
 
 # Chosen on Flickr8k's dev split and the everyday val split.
 _PER_NEW_IMAGE = 4
 _FEWEST = 512
 _CAPTIONS = 3
+_FAR_SHARE = 0.25
 
 
 class Rehearsal:
-    """The summaries that a model remembers of its training photos, with its captions of them."""
+    """A teacher's captions of the photos that it remembers.
 
-    def __init__(self, generator: Generator):
-        self._generator = generator
-        self._directions = generator.decoders[0].detectors.remembered()
+    A file holds no teacher, as the model itself is one until it trains: it only has to keep to
+    the teacher's search `settings`, and to the first `known_tokens` of its vocabulary.
+    """
+
+    def __init__(
+        self, known_tokens: int, settings: SearchSettings, teacher: Generator | None = None
+    ):
+        self.known_tokens, self.settings, self._teacher = known_tokens, settings, teacher
 
     @classmethod
-    def of(cls, generator: Generator) -> Rehearsal | None:
+    def of(cls, teacher: Generator) -> Rehearsal | None:
         """A model that reads a grid remembers too little of a photo to caption it."""
-        decoder = generator.decoders[0]
-        possible = not decoder.sizes.locations and len(decoder.detectors.remembered())
-        return cls(generator) if possible else None
+        if teacher.reads_grid or not len(teacher.memory.remembered()):
+            return None
+        return cls(len(teacher.vocabulary), teacher.defaults, teacher)
 
-    def __call__(self, new_images: int) -> Examples:
-        remembered = len(self._directions)
-        count = min(remembered, max(_FEWEST, _PER_NEW_IMAGE * new_images))
+    def catch_up(self, student: Generator) -> None:
+        """For a model that goes on to learn: its later files rehearse all that it then knows."""
+        self.known_tokens, self.settings = len(student.vocabulary), student.defaults
+
+    def examples(
+        self, copy_student: Callable[[], Generator], new_images: int, new: Iterable[Examples]
+    ) -> Examples:
+        teacher = self._teacher = self._teacher or self._as_teacher(copy_student())
+        remembered = teacher.memory.remembered()
+        if teacher.names:
+            remembered = _far_from(new, remembered, teacher)
+        count = min(len(remembered), max(_FEWEST, _PER_NEW_IMAGE * new_images))
         # From all over the memory, which holds the latest run's photos before earlier ones.
-        directions = self._directions[np.arange(count) * remembered // count]
-        packed = self._generator.standardize.summaries_toward(directions)[:, np.newaxis]
-        beams = self._generator.search(packed, self._generator.settings(_CAPTIONS))
+        chosen = remembered[np.arange(count) * len(remembered) // count]
+        packed = teacher.standardize.summaries_toward(chosen)[:, np.newaxis]
+        beams = teacher.search(packed, teacher.settings(_CAPTIONS, names=False))
         return Examples(packed, [tuple(text for text, _ in beam[:_CAPTIONS]) for beam in beams])
+
+    def get_config(self) -> dict[str, Any]:
+        return {"known_tokens": self.known_tokens, "search": dataclasses.asdict(self.settings)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any] | None) -> Rehearsal | None:
+        if config is None:
+            return None
+        return cls(int(config["known_tokens"]), SearchSettings(**config["search"]))
+
+    def _as_teacher(self, copy: Generator) -> Generator:
+        copy.defaults = self.settings
+        for decoder in copy.decoders:
+            bias = decoder.words.bias.numpy()
+            bias[self.known_tokens :] = IMPOSSIBLE
+            decoder.words.bias.assign(bias)
+        return copy
+
+
+def _far_from(new: Iterable[Examples], remembered: np.ndarray, teacher: Generator) -> np.ndarray:
+    """The photos least like the user's. On the others, the user's wording is to win."""
+    summaries = (summary for each in new for summary in each.features[:, :1])
+    sample = np.stack([*itertools.islice(summaries, len(remembered))])
+    nearest = (remembered @ directions(teacher.standardize(sample)).numpy().T).max(axis=1)
+    return remembered[nearest <= np.quantile(nearest, _FAR_SHARE)]

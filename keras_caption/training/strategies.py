@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_caption.data.needs import Workers
+from keras_caption.data.spec import Workers
 from keras_caption.errors import CaptionError
 
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 import keras
 import tensorflow as tf
 
-from keras_caption.layers.fusion import fused, worth_fusing
 from keras_caption.training.recipe import Recipe
 
 
@@ -27,17 +23,5 @@ def apply_gradients(
         optimizer.apply(gradients, variables)
         for variable, old in before:
             variable.assign(old + ratio * (variable - old))
-    elif _compiles(optimizer, variables, recipe):
-        fused(lambda gradients: optimizer.apply(gradients, variables))(gradients)
     else:
         optimizer.apply(gradients, variables)
-
-
-def _compiles(
-    optimizer: keras.Optimizer, variables: Sequence[keras.Variable], recipe: Recipe
-) -> bool:
-    """Only our own optimiser, on one device, is known to compile."""
-    ours = recipe.learning_rate and type(optimizer) is keras.optimizers.AdamW
-    if not ours or tf.distribute.has_strategy() or tf.executing_eagerly():
-        return False
-    return worth_fusing(sum(math.prod(each.shape) for each in variables))

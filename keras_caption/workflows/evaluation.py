@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from keras_caption.data.inputs import input_files
+from keras_caption.captions import Caption
+from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData, require_prepared
-from keras_caption.decoding.generator import IMAGES_AT_ONCE
+from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.files import PathLike
-from keras_caption.metrics.comparison import compare
+from keras_caption.manifest import Entry
+from keras_caption.metrics.bootstrap import (
+    FEWEST_IMAGES_FOR_A_FIRM_SCORE,
+    FEWEST_IMAGES_TO_JUDGE_BY,
+    interval,
+)
+from keras_caption.metrics.scorecard import Scorecard, compare
+from keras_caption.models.captioning import Captioning
 from keras_caption.workflows.evaluation_files import (
     check_files,
     read_synonyms,
     write_page,
     write_results,
 )
-from keras_caption.workflows.trial import Trial, warnings_about
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
@@ -65,7 +73,9 @@ def evaluate(
     if against is not None and not hasattr(against, "caption"):
         raise CaptionError(f"against must be a model, but is {against!r}. Open it with load().")
     synonyms_file = None if isinstance(synonyms, Mapping) else synonyms
-    check_files(results, report, chain([synonyms_file], input_files(data.folder)), overwrite)
+    check_files(
+        results, report, itertools.chain([synonyms_file], input_files(data.folder)), overwrite
+    )
     split = split or default_split(data)
     options: dict[str, Any] = {
         "words": words,
@@ -73,24 +83,24 @@ def evaluate(
         "meteor": meteor,
     }
     explain = report is not None and against is None
-    trials = [
-        Trial.run(
+    evaluations = [
+        Evaluation.run(
             names[0], model, data, [split], settings, explain=explain, ensemble=ensemble, **options
         )
     ]
-    scores = trials[0].review.scores()
+    scores = evaluations[0].scorecard.scores()
     if against is not None:
-        trials.append(Trial.run(names[1], against, data, [split], settings, **options))
-        seen = len(trials[0].trained_on | trials[1].trained_on)
-        scores["against"] = compare(trials[0].review, trials[1].review, names, seen)
-    warnings = warnings_about(trials)
+        evaluations.append(Evaluation.run(names[1], against, data, [split], settings, **options))
+        seen = len(evaluations[0].trained_on | evaluations[1].trained_on)
+        scores["against"] = compare(evaluations[0].scorecard, evaluations[1].scorecard, names, seen)
+    warnings = warnings_about(evaluations)
     for warning in warnings:
         logger.warning("%s", warning)
     if results is not None:
-        write_results(results, trials[0])
+        write_results(results, evaluations[0])
     if report is not None:
         title = f"{data.photos.manifest.source_name}, {split} split"
-        write_page(report, title, scores, warnings, trials, data.photos.images(split))
+        write_page(report, title, scores, warnings, evaluations, data.photos.images(split))
     return scores
 
 
@@ -108,3 +118,73 @@ def write_captions(
     """The best caption of each image, in the split's order."""
     batches = data.photos.features(split, model.encoder, IMAGES_AT_ONCE)
     return model.generator.best_texts(batches, settings, limit)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One model's captions of some prepared photos, and their scores."""
+
+    name: str
+    entries: list[Entry]
+    captions: list[Caption]
+    explained: list[Explained]  # empty unless asked for of a model that attends
+    scorecard: Scorecard
+    trained_on: set[int]  # the positions of the photos that the model trained on
+
+    @classmethod
+    def run(
+        cls,
+        name: str,
+        model: Captioner,
+        data: PreparedData,
+        splits: Sequence[str],
+        settings: Mapping[str, Any],
+        *,
+        explain: bool = False,
+        ensemble: Captioner | Iterable[Captioner] = (),
+        **scoring: Any,
+    ) -> Evaluation:
+        captioning, record = Captioning(model, ensemble), model.config.training_record
+        generator, asked = captioning.generator, captioning.generator.settings(**settings)
+        search = replace(asked, sentence=False)  # The spelling must not move a score.
+        entries = [entry for split in splits for entry in data.photos.entries(split)]
+        explained: list[Explained] = []
+        captions: list[Caption] = []
+        sentences: list[Caption] = []
+        for features in (
+            each for split in splits for each in captioning.features(data.photos, split)
+        ):
+            if explain and generator.attends:
+                explained += generator.explain(features, search)
+                captions = [each.caption for each in explained]
+            else:
+                captions += [found[0] for found in generator.search(features, search)]
+            if asked.sentence:
+                sentences += [found[0] for found in generator.search(features, asked)]
+        texts, references = [each.text for each in captions], [each.captions for each in entries]
+        scorecard = Scorecard(texts, references, trained_on=record, **scoring)
+        photos = (digest for split in splits for digest in data.photos.digests(split))
+        seen = record.has_digests(photos).nonzero()[0].tolist() if record else []
+        return cls(name, entries, sentences or captions, explained, scorecard, set(seen))
+
+
+def warnings_about(evaluations: Sequence[Evaluation]) -> list[str]:
+    """Why the scores of these evaluations, all on the same photos, may mislead."""
+    images, warnings = len(evaluations[0].entries), []
+    if images < FEWEST_IMAGES_TO_JUDGE_BY:
+        warnings.append(
+            f"Too few photos to judge by: {images}, where it takes at least "
+            f"{FEWEST_IMAGES_TO_JUDGE_BY}. Read the captions instead of the scores."
+        )
+    elif images < FEWEST_IMAGES_FOR_A_FIRM_SCORE:
+        low, high = interval(evaluations[0].scorecard.tallies["cider"])
+        warnings.append(
+            f"{images} photos are too few for a firm score: CIDEr could be anywhere from "
+            f"{100 * low:.0f} to {100 * high:.0f}. Use {FEWEST_IMAGES_FOR_A_FIRM_SCORE} or more."
+        )
+    return warnings + [
+        f"{each.name} trained on {len(each.trained_on)} of these {images} photos, so its scores "
+        "are too high. Score photos that it has not seen."
+        for each in evaluations
+        if each.trained_on
+    ]

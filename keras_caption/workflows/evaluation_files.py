@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_caption.data.images import open_photo
-from keras_caption.data.readers.text import read_text
 from keras_caption.files import PathLike, write_text
-from keras_caption.metrics.synonyms import Synonyms
+from keras_caption.images.photos import open_photo
+from keras_caption.metrics.hallucination import Synonyms
 from keras_caption.outputs import Output, check_outputs, starts_with
-from keras_caption.pictures.report import ReportItem, Scored, is_report, write_report
+from keras_caption.readers.text import read_text
+from keras_caption.visualization.report import ReportItem, Scored, is_report, write_report
 
 if TYPE_CHECKING:
-    from keras_caption.workflows.trial import Trial
+    from keras_caption.workflows.evaluation import Evaluation
 
 
 def check_files(
@@ -37,9 +37,11 @@ def read_synonyms(synonyms: PathLike | Mapping[str, Iterable[str]] | None) -> Sy
     return Synonyms.from_text(read_text(Path(synonyms)))
 
 
-def write_results(path: PathLike, trial: Trial) -> None:
-    ids = (entry.image_id for entry in trial.entries)
-    write_text(path, _results_text(zip(ids, (each.text for each in trial.captions), strict=True)))
+def write_results(path: PathLike, evaluation: Evaluation) -> None:
+    ids = (entry.image_id for entry in evaluation.entries)
+    write_text(
+        path, _results_text(zip(ids, (each.text for each in evaluation.captions), strict=True))
+    )
 
 
 def write_page(
@@ -47,19 +49,19 @@ def write_page(
     title: str,
     scores: Mapping[str, Any],
     warnings: Sequence[str],
-    trials: Sequence[Trial],
+    evaluations: Sequence[Evaluation],
     photos: Iterable[bytes],
 ) -> None:
-    """The report of one trial, or the comparison of two."""
-    names, items = [trial.name for trial in trials], _items(photos, *trials)
+    """The report of one evaluation, or the comparison of two."""
+    names, items = [evaluation.name for evaluation in evaluations], _items(photos, *evaluations)
     write_report(path, title=title, scores=scores, items=items, warnings=warnings, names=names)
 
 
 def _items(
-    photos: Iterable[bytes], trial: Trial, other: Trial | None = None
+    photos: Iterable[bytes], evaluation: Evaluation, other: Evaluation | None = None
 ) -> Iterator[ReportItem]:
-    for index, (entry, photo) in enumerate(zip(trial.entries, photos, strict=True)):
-        explained = trial.explained[index] if trial.explained else None
+    for index, (entry, photo) in enumerate(zip(evaluation.entries, photos, strict=True)):
+        explained = evaluation.explained[index] if evaluation.explained else None
         yield ReportItem(
             name=entry.name,
             photo=open_photo(photo),
@@ -67,14 +69,14 @@ def _items(
             words=explained.pieces if explained else (),
             attention=explained.attention if explained else None,
             against=_scored(other, index) if other else None,
-            **vars(_scored(trial, index)),
+            **vars(_scored(evaluation, index)),
         )
 
 
-def _scored(trial: Trial, index: int) -> Scored:
-    caption, review = trial.captions[index], trial.review
-    score = float(review.image_scores[index])
-    return Scored(caption.text, score, caption.confidence, review.invented[index])
+def _scored(evaluation: Evaluation, index: int) -> Scored:
+    caption, scorecard = evaluation.captions[index], evaluation.scorecard
+    score = float(scorecard.image_scores[index])
+    return Scored(caption.text, score, caption.confidence, scorecard.invented[index])
 
 
 def _results_text(captions: Iterable[tuple[int | str, str]]) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from keras_caption.data.prepared import PreparedData
-from keras_caption.layers.lexicon import Term
+from keras_caption.layers.learned_words import Term
 from keras_caption.models import Captioner
-from keras_caption.new_words.lesson import token_of
+from keras_caption.naming.lesson import token_of
+from keras_caption.naming.names import nearest_names
 from keras_caption.workflows.evaluation import write_captions
 
 _EXAMPLES, _MOST_LISTED = 3, 10
@@ -15,17 +16,18 @@ _EXAMPLES, _MOST_LISTED = 3, 10
 
 def review(model: Captioner, data: PreparedData | None, words: Sequence[str]) -> list[str]:
     """Lines of text: a few captions and the photos that were missed, or else each name's place."""
+    if data is None:
+        return _places(model, words)
     wanted = {model.vocabulary.ids[token_of(word)] for word in words}
-    terms = [term for term in model.decoders[0].detectors.lexicon.terms if wanted & {*term.forms}]
-    return _places(model, terms) if data is None else _trial(model, data, terms)
+    terms = [term for term in model.learned_words.lexicon.terms if wanted & {*term.forms}]
+    return _trial(model, data, terms)
 
 
-def _places(model: Captioner, terms: Sequence[Term]) -> list[str]:
-    decode, lines = model.vocabulary.decode, []
-    for term in terms[:_MOST_LISTED]:
-        nearest = ", ".join(decode([known]) for known, form in term.swaps if form == term.forms[0])
-        lines.append(f"  {decode(term.forms[:1])}: {nearest}")
-    return ["The nearest words that the model knew:", *lines, *_more(terms)]
+def _places(model: Captioner, words: Sequence[str]) -> list[str]:
+    bank = model.generator.names
+    assert bank is not None
+    lines = [f"  {word}: {', '.join(nearest_names(bank, word))}" for word in words[:_MOST_LISTED]]
+    return ["The nearest names that the model knows:", *lines, *_more(words)]
 
 
 def _trial(model: Captioner, data: PreparedData, terms: Sequence[Term]) -> list[str]:

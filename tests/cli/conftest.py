@@ -4,10 +4,8 @@ from keras_caption.cli.main import main
 
 
 @pytest.fixture(scope="module")
-def model(trained, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "balls.keras"
-    trained("soft").save(path, include_optimizer=False)
-    return path
+def model(trained_file):
+    return trained_file("soft")
 
 
 @pytest.fixture

@@ -13,11 +13,9 @@ from tests.workflows.library.stand_in import csv_rows
 
 
 @pytest.fixture(scope="module")
-def calibrated(trained, tmp_path_factory):
+def calibrated(trained_file):
     """The file of a model that has a confidence."""
-    path = tmp_path_factory.mktemp("calibrated") / "model.keras"
-    trained("mrnn").save(path, include_optimizer=False)
-    return path
+    return trained_file("mrnn")
 
 
 @pytest.fixture
@@ -55,6 +53,7 @@ def test_python_takes_a_model_and_names_what_failed(trained, library, tmp_path):
     assert [path.name for path in problems] == ["absent", "bad.jpg"]
 
 
+@pytest.mark.slow
 def test_fast_is_made_once_and_then_needs_no_tensorflow(
     cli, trained, calibrated, library, tmp_path
 ):
@@ -81,6 +80,7 @@ assert not {"tensorflow", "keras"} & sys.modules.keys()
     assert found["confidence"] == pytest.approx(expected.confidence, abs=0.1)
 
 
+@pytest.mark.slow
 def test_other_settings_other_weights_or_damage_make_it_anew(cli, calibrated, library, monkeypatch):
     photo = next(iter(library))
     cli("caption", photo, "--model", calibrated, "--fast")
@@ -88,16 +88,17 @@ def test_other_settings_other_weights_or_damage_make_it_anew(cli, calibrated, li
     def refuse(*arguments, **options):
         raise kc.CaptionError("converting again")
 
-    monkeypatch.setattr(kc.Captioner, "export", refuse)
+    monkeypatch.setattr("keras_caption.export.bundle.write", refuse)
     changed = kc.load(calibrated)
     changed.set_search_defaults(max_length=3)
     changed.save(other := photo.with_name(calibrated.name))
     for arguments in ((calibrated, "--max-length", 3), (other,)):
         assert "again" in cli("caption", photo, "--fast", "--model", *arguments, status=1).err
     assert kc.caption_library(photo, calibrated, fast=True).captions[photo].text == library[photo]
-    for stored in cache_folder().glob("fast/*/bundle/*.tflite"):
+    for stored in cache_folder().glob("fast/search-*/files/*.tflite"):
         stored.write_bytes(stored.read_bytes()[:1000])
-    assert "again" in cli("caption", photo, "--fast", "--model", calibrated, status=1).err
+    printed = cli("caption", photo, "--fast", "--model", calibrated, status=1)
+    assert "was damaged" in printed.err and "converting again" in printed.err
 
 
 def test_attention_pictures_replace_only_their_own_kind(cli, model, library, tmp_path):

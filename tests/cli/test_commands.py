@@ -93,6 +93,7 @@ def test_learn_proposes_learns_and_does_not_overwrite(cli, model, tmp_path):
     assert (facts["architecture"], facts["learned_words"]) == ("soft", ["purple"])
 
 
+@pytest.mark.slow
 def test_train_from_a_model_adds_words_in_another_language(cli, model, tmp_path):
     photos = support.write_balls(
         tmp_path / "zh", {"红": (220, 30, 30), "绿": (30, 190, 40)}, 3, ("一个{colour}色的球",)

@@ -71,3 +71,57 @@ def test_under_nohup_a_hangup_is_ignored(cli, monkeypatch, request):
     request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     monkeypatch.setattr(info, "run", lambda _: signal.raise_signal(signal.SIGHUP))
     assert cli("info").err == ""
+
+
+@pytest.fixture
+def ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored, and its children inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
+@pytest.mark.parametrize("module", ["logging", "keras_caption.cli.options"])
+def test_ctrl_c_during_the_first_imports_gives_no_traceback(module):
+    code = f"""if True:
+        import signal, sys
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == {module!r}:
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(interrupt)
+        import keras_caption.__main__
+    """
+    ended = subprocess.run([sys.executable, "-c", code, "info"], capture_output=True, text=True)
+    assert ended.returncode == 130 and "Traceback" not in ended.stderr
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
+def test_an_interrupt_that_a_library_turns_into_an_error_is_still_one(cli, monkeypatch):
+    def run(_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ImportError("could not import module datetime") from None
+
+    monkeypatch.setattr(info, "run", run)
+    assert "Interrupted" in cli("info", status=130).err
+
+
+@pytest.mark.slow
+def test_starting_is_announced_and_spares_keras_its_optional_imports():
+    code = """if True:
+        import sys
+        from keras_caption import backend
+        from keras_caption.cli import info, main
+        sys.stderr.isatty = lambda: True
+        info.run = lambda _: backend.require_tensorflow() or __import__("keras_caption.models")
+        main.main()
+        assert not {"matplotlib", "keras_hub"} & sys.modules.keys()
+        import matplotlib
+    """
+    environment = {**os.environ, "KERAS_CAPTION_DEBUG": "1"}
+    command = [sys.executable, "-c", code, "info"]
+    ended = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.startswith("Starting TensorFlow")

@@ -42,6 +42,7 @@ def logged(run):
         return list(csv.DictReader(log))
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_path, graph_rewrites):
     cache, run, kept = tmp_path / "cache", tmp_path / "killed", {}
     environment = {"KERAS_CAPTION_CACHE": str(cache)}
@@ -80,6 +81,7 @@ def test_tensorboard_gets_the_figures_of_the_csv_log(cli, train, tmp_path):
     np.testing.assert_allclose(losses, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_train_on_two_workers_leaves_one_run(train, tmp_path):
     def worker(index, config):
         command = support.cli_command(*train, tmp_path / "run", "--batch-size", 4)

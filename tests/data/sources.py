@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_caption.data.readers.annotations import Annotations
-from keras_caption.data.readers.example import Options
-from keras_caption.data.readers.formats.files import read_tables
-from keras_caption.data.readers.photos import Photos
-from keras_caption.data.readers.source import read_source
+from keras_caption.readers.annotations import Annotations
+from keras_caption.readers.examples import read_source
+from keras_caption.readers.formats import read_tables
+from keras_caption.readers.lookup import Photos
+from keras_caption.readers.schema import Options
 
 SHARED = Path(__file__).parents[2] / "../shared/data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data sets are absent")

@@ -1,10 +1,12 @@
+import hashlib
+
 import numpy as np
 import pytest
 
 import keras_caption as kc
 from keras_caption.data import feature_cache as features
-from keras_caption.data.images import load_pixels
 from keras_caption.encoders.encoder import Encoder
+from keras_caption.images.photos import load_pixels
 from tests import support
 
 
@@ -69,3 +71,10 @@ def test_each_grid_has_its_own_cache(data):
     assert not set(cache(data, Encoder("tiny", grid_size=2))) & set(
         cache(data, Encoder("tiny", grid_size=3))
     )
+
+
+def test_photos_are_hashed_once(data, monkeypatch):
+    digests = [hashlib.sha256(photo).digest() for photo in data.photos.images("train")]
+    assert data.photos.digests("train") == digests
+    monkeypatch.delattr(features, "read_images")
+    assert kc.prepare(data.folder).photos.digests("train") == digests

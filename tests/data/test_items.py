@@ -10,9 +10,9 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_caption as kc
-from keras_caption.data.images import open_photo
-from keras_caption.data.manifest import read_entries, read_manifest
 from keras_caption.data.records import read_images
+from keras_caption.images.photos import open_photo
+from keras_caption.manifest import read_entries, read_manifest
 from tests.data.sources import photo_bytes, table_source, write_files
 
 
@@ -20,7 +20,7 @@ from tests.data.sources import photo_bytes, table_source, write_files
 def cache(monkeypatch, tmp_path):
     monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
     yield
-    assert not list(tmp_path.glob("cache/incoming*"))
+    assert not [path for path in tmp_path.glob("cache/*") if path.is_file()]
 
 
 def pairs(count, start=0):

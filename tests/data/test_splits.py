@@ -1,7 +1,7 @@
 import pytest
 
-from keras_caption.data.readers.example import Example
-from keras_caption.data.splits import divide
+from keras_caption.data.writing import divide
+from keras_caption.readers.schema import Example
 from tests.data.sources import write_files
 
 

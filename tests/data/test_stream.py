@@ -1,15 +1,16 @@
 import collections
 import dataclasses
+import hashlib
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.data.feature_cache import parse_features, write_features
-from keras_caption.data.needs import Workers
-from keras_caption.data.rows import plan_rows
-from keras_caption.data.stream import Stream
+from keras_caption.data.spec import Workers, provenances_of
+from keras_caption.data.stream import Stream, plan_rows
 from tests import support
 
 IMAGES, SHARDS = 120, 4
@@ -53,16 +54,38 @@ def contents(stream, **changes):
     ]
 
 
-def test_an_epoch_holds_every_caption_once_beside_its_own_image(stream):
-    batches = contents(stream)
+@pytest.fixture(scope="module")
+def batches(stream):
+    return contents(stream)
+
+
+def test_an_epoch_holds_every_caption_once_beside_its_own_image(stream, batches):
     pairs = sum(batches, [])
-    assert len(batches) == len(stream.dataset())
+    assert len(batches) == stream.rows.steps
     assert sorted(text for _, text in pairs) == sorted(text.strip() for text in stream.captions)
     assert all(text.split()[0] == f"w{image}" for image, text in pairs)
 
 
-def test_the_order_depends_on_the_epochs_seed_alone(stream):
-    assert contents(stream) == contents(stream) != contents(stream, epoch_seed=lambda: 2)
+def test_the_order_depends_on_the_epochs_seed(stream, batches):
+    assert batches != contents(stream, epoch_seed=lambda: 2)
+
+
+@pytest.fixture
+def global_seed():
+    yield keras.utils.set_random_seed
+    tf.random.set_seed(None)
+
+
+def test_no_global_seed_changes_the_order_or_the_first_weights(stream, batches, global_seed):
+    def weights():
+        model = support.tiny_model("nic", stream.vocabulary)
+        return [each.tolist() for each in model.get_weights()]
+
+    unseeded = weights()
+    for seed in (0, 7):
+        global_seed(seed)
+        assert (contents(stream), weights()) == (batches, unseeded)
+        assert tf.compat.v1.get_seed(None)[0] == seed  # The user's own seed stays set.
 
 
 def test_buckets_save_padding_and_bound_the_shapes(stream):
@@ -71,7 +94,9 @@ def test_buckets_save_padding_and_bound_the_shapes(stream):
     assert len(set(lengths)) > 1
 
 
-def test_workers_read_only_their_shards_and_together_form_the_same_batches(stream, tmp_path):
+def test_workers_read_only_their_shards_and_together_form_the_same_batches(
+    stream, batches, tmp_path
+):
     parts = []
     for index in range(2):
         files = list(stream.files)
@@ -79,21 +104,22 @@ def test_workers_read_only_their_shards_and_together_form_the_same_batches(strea
             files[other] = tmp_path / str(other)
             files[other].write_bytes(b"x" * stream.files[other].stat().st_size)
         parts.append(contents(stream, files=files, workers=Workers(2, index, replicas=2)))
-    for whole, first, second in zip(contents(stream), *parts, strict=True):
+    for whole, first, second in zip(batches, *parts, strict=True):
         # Each worker's rows stand twice, as tf.distribute keeps every second part.
         assert collections.Counter(first + second) == collections.Counter(whole * 2)
 
 
 def test_a_dataset_follows_the_models_seed_and_epoch(ball_data):
-    def order(seed, epoch):
+    def orders(seed):
         model = support.tiny_model("nic", ball_data.vocabulary, seed=seed)
         dataset = ball_data.dataset("train", model, batch_size=8)
-        model.clock.epoch = epoch
-        return next(iter(dataset))["tokens"].numpy().tolist()
+        for epoch in (1, 2, 1):
+            model.clock.epoch = epoch
+            yield next(iter(dataset))["tokens"].numpy().tolist()
 
-    assert order(0, 1) == order(0, 1)
-    assert order(0, 1) != order(0, 2)
-    assert order(0, 1) != order(1, 1)
+    first, second, first_again = orders(seed=0)
+    assert first == first_again != second
+    assert first != next(orders(seed=1))
 
 
 def test_a_high_unknown_rate_is_reported_with_its_remedy(ball_data, caplog):
@@ -111,6 +137,25 @@ def test_a_view_streams_only_its_images(ball_data):
     assert sorted(tf.reduce_sum(batch["features"], [1, 2])) == sorted(
         tf.reduce_sum(features, [1, 2])
     )
+
+
+def test_a_dataset_knows_which_photos_it_has_handed_out(ball_data, balls):
+    view = ball_data.where(lambda entry: "red" not in entry.name)
+    model = support.tiny_model("nic", view.vocabulary)
+    dataset = view.dataset("train", model, batch_size=2)
+    served, cached = provenances_of(dataset)[0].served, dataset.take(1).cache()
+    list(dataset)
+    assert len(served.read().photo_digests) == 6
+    served.begin()
+    (batch,) = cached
+    texts = [model.vocabulary.decode(row[0]) for row in batch["tokens"].numpy()]
+    photos = [path.read_bytes() for path, text in balls.items() if text in texts]
+    seen = served.read()
+    assert sorted(seen.captions) == sorted(texts)
+    assert set(seen.photo_digests) == {hashlib.sha256(photo).digest() for photo in photos}
+    served.begin()
+    list(cached)
+    assert set(texts) <= set(served.read().captions)
 
 
 def test_a_batch_is_not_padded_far_beyond_the_data():

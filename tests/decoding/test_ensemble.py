@@ -7,8 +7,8 @@ import pytest
 import keras_caption as kc
 from keras_caption.cli.main import main
 from keras_caption.decoding import search
-from keras_caption.decoding.combinators import averaged
 from keras_caption.decoding.settings import SearchSettings
+from keras_caption.decoding.steps import averaged
 from tests import support
 from tests.decoding.scripted import (
     assert_ranked,

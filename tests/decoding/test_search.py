@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from keras_caption import CaptionError
 from keras_caption.decoding.beam import beam_search
-from keras_caption.decoding.constraints import automaton
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
+from keras_caption.decoding.steering import automaton
 from keras_caption.layers.decoder import reverse_words
 from keras_caption.noise import Noise
 from keras_caption.tokens import END, PAD

@@ -1,11 +1,13 @@
 import json
 import random
 
+import keras
 import pytest
 
 import keras_caption as kc
 from keras_caption.decoding.speller import Speller
 from keras_caption.export import runtime
+from keras_caption.tokens import END
 from tests import support
 
 CAREFUL = [
@@ -30,7 +32,10 @@ CARELESS = [
 
 
 def written(vocabulary, captions):
-    return Speller(vocabulary, vocabulary.spelling).respelled(captions)
+    rows = [[*ids, END] for ids in vocabulary.encode(captions).to_list()]
+    return Speller(vocabulary, vocabulary.spelling).sentences(
+        keras.utils.pad_sequences(rows, padding="post")
+    )
 
 
 def reopened(vocabulary):

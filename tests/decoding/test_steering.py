@@ -9,9 +9,8 @@ import tensorflow as tf
 import keras_caption as kc
 from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding import search
-from keras_caption.decoding.constraints import automaton, with_ending
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
-from keras_caption.decoding.steering import known_phrases, steering_of
+from keras_caption.decoding.steering import automaton, known_phrases, steering_of, with_ending
 from keras_caption.noise import Noise
 from tests import support
 from tests.decoding.scripted import (

@@ -4,15 +4,19 @@ import dataclasses
 import errno
 import hashlib
 import os
+import shutil
+import ssl
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants, scan_cache_dir
 from safetensors.numpy import load_file, save
 
-from keras_caption import CaptionError
+from keras_caption import CaptionError, fetching
 from keras_caption.encoders import download
 from keras_caption.encoders.registry import ENCODERS
 
@@ -34,6 +38,8 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server = self.server
+        if trouble := server.troubles and server.troubles.pop(0):
+            return None if trouble == "hang up" else self.send_error(trouble)
         body = self.send_headers()[: min(server.per_request, server.budget - server.sent)]
         server.sent += len(body)
         self.wfile.write(body)
@@ -42,8 +48,8 @@ class Hub(BaseHTTPRequestHandler):
         whole = body = FILES[self.path.rpartition("/")[2]]
         status = self.server.status
         if status == 200 and self.server.has_ranges and self.headers["Range"]:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            status, body = 206, whole[first : last + 1]
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            status, body = 206, whole[int(first) : int(last or len(whole)) + 1]
         self.send_response(status)
         self.send_header("Content-Length", len(body))
         self.send_header("ETag", hashlib.sha256(whole).hexdigest())
@@ -58,7 +64,8 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.status, server.has_ranges = 200, True
+    server.status, server.has_ranges, server.troubles, server.waits = 200, True, [], []
+    monkeypatch.setattr(time, "sleep", server.waits.append)
     server.sent, server.budget, server.per_request = 0, 10**9, 10**9
     server.host = f"127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.removeprefix(constants.ENDPOINT)
@@ -103,6 +110,62 @@ def test_an_interrupted_download_carries_on(hub, budget):
 def test_a_connection_that_keeps_breaking_still_finishes(hub):
     hub.per_request = 100_000
     assert_holds(download.tower_file(SPEC, "vision_model."), "vision_model.")
+
+
+def test_a_busy_server_and_failed_reconnections_are_waited_out(hub):
+    download.hub_file(SPEC, "config.json")
+    hub.per_request, hub.troubles = 100_000, [429, None, None, None, "hang up", "hang up", 503]
+    assert_holds(download.tower_file(SPEC, "vision_model."), "vision_model.")
+    assert not hub.troubles
+    assert sum(wait > 0 for wait in hub.waits) == 4
+
+
+def test_a_whole_file_carries_on_and_a_failure_names_no_password(hub):
+    url = f"http://me:secret@{hub.host}/model.safetensors"
+    hub.per_request = 500_000
+    assert fetching.download(url) == FILES["model.safetensors"]
+    hub.has_ranges = False
+    with pytest.raises(fetching.DownloadError, match="keeps breaking"):
+        fetching.download(url)
+    hub.status = 404
+    with pytest.raises(fetching.DownloadError, match="^404 Not Found$"):
+        fetching.download(url)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not on the PATH")
+def test_a_companys_certificate_is_trusted_once_it_is_named(hub, tmp_path, monkeypatch, request):
+    key, certificate = tmp_path / "key.pem", tmp_path / "company.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=company"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    hub.socket = context.wrap_socket(hub.socket, server_side=True)
+    for name in ("ENDPOINT", "HUGGINGFACE_CO_URL_TEMPLATE"):
+        monkeypatch.setattr(constants, name, getattr(constants, name).replace("http", "https"))
+    with pytest.raises(CaptionError, match="SSL_CERT_FILE"):
+        download.tower_file(SPEC, "vision_model.")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    close_session()
+    request.addfinalizer(close_session)
+    assert_holds(download.tower_file(SPEC, "vision_model."), "vision_model.")
+
+
+def test_pruning_spares_the_weights_also_those_of_an_earlier_release(hub, tmp_path):
+    for _ in range(2):
+        download.tower_file(SPEC, "vision_model.")
+        (repository,) = scan_cache_dir(tmp_path / "hub").repos
+        assert [len(revision.refs) for revision in repository.revisions] == [1]
+        shutil.rmtree(repository.repo_path / "refs")
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_cut_file_in_the_cache_is_fetched_again(hub, has_ranges, caplog):
+    hub.has_ranges = has_ranges
+    os.truncate(download.tower_file(SPEC, "vision_model."), 1000)
+    assert_holds(download.tower_file(SPEC, "vision_model."), "vision_model." * has_ranges)
+    assert "is damaged" in caplog.text
 
 
 def test_a_whole_cached_checkpoint_is_used_offline(hub, monkeypatch):

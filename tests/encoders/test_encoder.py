@@ -6,8 +6,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.encoders import networks
-from keras_caption.encoders.backbone import NamedBackbone
-from keras_caption.encoders.layout import Layout
+from keras_caption.encoders.backbone import Layout, NamedBackbone
 from keras_caption.encoders.registry import ENCODERS
 from keras_caption.workflows import training
 from tests import support

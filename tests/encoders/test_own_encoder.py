@@ -90,6 +90,7 @@ def test_the_cache_serves_a_backbone_only_its_own_features(ball_data):
         np.testing.assert_allclose(cached, expected, atol=3e-3)
 
 
+@pytest.mark.slow
 def test_it_trains_fine_tunes_saves_loads_elsewhere_and_exports(ball_data, balls, tmp_path):
     network = backbone(layers.BatchNormalization())
     before = network.get_weights()

@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 import tensorflow as tf
 
@@ -25,14 +23,14 @@ def png_only(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def exported(trained, tmp_path_factory):
+def exported(trained, shared):
     """(architecture, format) to an export's folder. Shared, so tests must not change it."""
 
-    @functools.cache
     def export(architecture, format):
-        folder = tmp_path_factory.mktemp(format) / "1"
-        trained(architecture).export(folder, format)
-        return folder
+        def write(root):
+            trained(architecture).export(root / "1", format)
+
+        return shared(f"{architecture}-{format}", write) / "1"
 
     return export
 

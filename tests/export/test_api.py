@@ -19,6 +19,7 @@ def mixed_precision():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("png_only")
 def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
@@ -70,10 +71,10 @@ def test_a_bad_option_is_refused_before_anything_is_written(trained, tmp_path, o
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("png_only")
-def test_the_command_writes_the_next_version_and_a_site(trained, balls, tmp_path, capsys):
-    trained("nic").save(tmp_path / "model.keras")
-    command = ["export", "--model", str(tmp_path / "model.keras"), "--max-length", "2"]
+def test_the_command_writes_the_next_version_and_a_site(trained_file, balls, tmp_path, capsys):
+    command = ["export", "--model", str(trained_file("nic")), "--max-length", "2"]
     (tmp_path / "root" / "4").mkdir(parents=True)
     assert main([*command, "--format", "savedmodel", "--out", str(tmp_path / "root")]) == 0
     assert capsys.readouterr().out == f"{tmp_path / 'root' / '5'}\n"

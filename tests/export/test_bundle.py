@@ -5,13 +5,17 @@ import zipfile
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_caption.export import bundle, runtime
-from keras_caption.export.runtime_version import min_runtime_version
+import keras_caption as kc
+from keras_caption.export import bundle, runtime, saved_model, tflite
+from keras_caption.export.pipeline import Pipeline
 from tests import support
+from tests.export.jobs import job_of
 from tests.export.photos import encoded, exif
+from tests.export.stand_in import stand_in
 
 WITHOUT_TENSORFLOW = """
 import runpy, sys
@@ -25,7 +29,13 @@ def run_script(folder, *photos):
     return support.run([sys.executable, "-c", WITHOUT_TENSORFLOW, folder / "caption.py", *photos])
 
 
-@pytest.mark.parametrize("architecture", support.ARCHITECTURES)
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        pytest.param(name, marks=() if name == "soft" else pytest.mark.slow)
+        for name in support.ARCHITECTURES
+    ],
+)
 def test_every_architecture_gives_the_beam_of_keras(exported, trained, balls, architecture):
     folder = exported(architecture, "tflite")
     device = runtime.Captioner(folder)
@@ -74,7 +84,9 @@ def test_the_script_runs_alone_and_survives_a_bad_photo(exported, balls, tmp_pat
 
 def test_float16_is_smaller_and_keeps_the_whole_beam(exported, trained, balls, tmp_path):
     model = trained("soft")
-    model.export(tmp_path, "tflite", quantize="float16")
+    shutil.copytree(exported("soft", "tflite"), tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "captioner.tflite"
+    file.write_bytes(tflite.with_float16_weights(file.read_bytes()))
     device = runtime.Captioner(tmp_path)
     for path, beam in zip(balls, model.search(balls), strict=True):
         tokens, scores = device.search(device.encode(device.pixels(path)))
@@ -84,6 +96,7 @@ def test_float16_is_smaller_and_keeps_the_whole_beam(exported, trained, balls, t
     assert half.stat().st_size < 0.8 * full.stat().st_size
 
 
+@pytest.mark.slow
 def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, balls, tmp_path):
     file = tmp_path / "balls.tflite"
     trained("soft").export(file, "litert", quantize="dynamic")
@@ -94,36 +107,56 @@ def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, bal
     assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
 
 
-def test_a_split_bundle_keeps_the_search_from_the_delegate(trained, balls, tmp_path):
-    trained("nic").export(tmp_path, "tflite", split=True)
+def test_a_split_bundle_keeps_the_search_from_the_delegate(balls):
     opened = {}
 
-    def interpreter(model_path, num_threads, experimental_delegates=()):
-        real = Interpreter(model_path, num_threads=num_threads)
+    def interpreter(model_content, num_threads, experimental_delegates=()):
+        real = Interpreter(model_content=model_content, num_threads=num_threads)
         opened[tuple(real.get_signature_list())] = list(experimental_delegates)
         return real
 
-    device = runtime.Captioner(tmp_path, interpreter=interpreter, delegates=["gpu"])
+    device = runtime.Captioner(
+        support.FIXTURES / "bundle-v2", interpreter=interpreter, delegates=["gpu"]
+    )
     assert opened == {("encode",): ["gpu"], ("search",): []}
     assert list(map(device.caption, balls)) == list(balls.values())
+
+
+@pytest.mark.slow
+def test_a_split_export_has_the_search_in_a_file_of_its_own(trained, balls, tmp_path):
+    trained("nic").export(tmp_path, "tflite", split=True, quantize="float16")
+    device = runtime.Captioner(tmp_path)
+    assert device.caption(balls) == list(balls.values())
     assert device.metadata["format_version"] == 2
     impossible = np.float32(-1e9).tobytes()
     assert impossible in (tmp_path / "search.tflite").read_bytes()
     assert impossible not in (tmp_path / "encode.tflite").read_bytes()
 
 
+@pytest.mark.slow
+def test_keywords_reach_the_device_and_the_client(trained, balls, tmp_path, monkeypatch, png_only):
+    def keywords(self, features, found, settings):
+        return {"keywords": tf.zeros_like(found.tokens[:, 0, :3]) + [5, 4, 0]}
+
+    monkeypatch.setattr(Pipeline, "extra_outputs", keywords)
+    model, photo = trained("nic"), next(iter(balls))
+    model.export(tmp_path / "device", "tflite")
+    model.export(tmp_path / "server")
+    with saved_model.served(tmp_path / "server") as predict, stand_in(predict) as server:
+        served = kc.ServingClient(server.url).search(photo)[0][0]
+    on_device = runtime.Captioner(tmp_path / "device").describe(photo)
+    assert served.keywords == on_device.keywords == model.vocabulary.tokens[5:3:-1]
+
+
 def test_the_oldest_runtime_is_the_converters_or_the_first_with_signatures():
     quantised = (support.FIXTURES / "bundle-v1" / "captioner.tflite").read_bytes()
-    assert min_runtime_version(quantised) == "2.17.0"
-    assert min_runtime_version(quantised.replace(b"2.17.0", b"1.14.0")) == "2.7.0"
+    assert tflite.min_runtime_version(quantised) == "2.17.0"
+    assert tflite.min_runtime_version(quantised.replace(b"2.17.0", b"1.14.0")) == "2.7.0"
 
 
 def test_the_check_does_without_litert(exported, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    model = trained("soft")
-    bundle.check_bundle(
-        model.pipeline(), model.generator.settings(), "none", exported("soft", "tflite")
-    )
+    bundle.check(job_of(trained("soft")), exported("soft", "tflite"))
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -134,6 +167,6 @@ def test_a_bundle_of_each_version_still_runs(version, balls):
 
 def test_a_bundle_of_another_version_is_refused(exported, balls, tmp_path):
     folder = shutil.copytree(exported("soft", "tflite"), tmp_path / "bundle")
-    (folder / "metadata.json").write_text('{"format_version": 3}')
+    (folder / "metadata.json").write_text('{"format_version": 99}')
     result = run_script(folder, next(iter(balls)))
     assert result.returncode == 1 and "another version" in result.stderr

@@ -19,7 +19,7 @@ def server():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     seconds = []
-    monkeypatch.setattr("keras_caption.export.busy.time.sleep", seconds.append)
+    monkeypatch.setattr("time.sleep", seconds.append)
     return seconds
 
 

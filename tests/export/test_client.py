@@ -2,6 +2,7 @@ import base64
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from PIL import Image
 
 import keras_caption as kc
 from keras_caption.cli.main import main
-from keras_caption.data.images import PhotoError, open_photo
+from keras_caption.images.photos import PhotoError, open_photo
 from tests import support
 from tests.export.photos import encoded, exif, patches
 
@@ -29,11 +30,21 @@ def test_it_captions_like_the_model(client, server, trained, balls):
         client.search(paths[0], num_captions=4)
 
 
-def test_it_passes_on_a_confidence_where_there_is_one(client, server):
-    assert client.search(PHOTO)[0][0].confidence is None
+def test_many_threads_get_the_serial_answers(client, balls):
+    serial = [client.search(path) for path in balls]
+    with ThreadPoolExecutor(12) as threads:
+        assert list(threads.map(client.search, [*balls] * 4)) == serial * 4
+
+
+def test_it_passes_on_confidence_and_keywords_where_there_are_any(client, server):
+    best = client.search(PHOTO)[0][0]
+    assert best.confidence is None and best.keywords is None
     row = {"captions": ["a", "b"], "scores": [-1, -2], "confidence": [0.75, 0.5]}
+    row["keywords"] = ["sea lion", "rock", ""]
     server.override = lambda request: (200, {"predictions": [row]})
-    assert [caption.confidence for caption in client.search(PHOTO)[0]] == [0.75, 0.5]
+    (beam,) = client.search(PHOTO)
+    assert [caption.confidence for caption in beam] == [0.75, 0.5]
+    assert [caption.keywords for caption in beam] == [("sea lion", "rock")] * 2
 
 
 @pytest.mark.parametrize("ending", ["/", ":predict", "/versions/1", "/versions/1:predict/"])

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_caption.data.images import load_pixels
 from keras_caption.export.graph_pixels import square_pixels
+from keras_caption.images.photos import load_pixels
 from tests.export.photos import encoded, exif, patches
 
 SIZE = 48

@@ -1,9 +1,7 @@
-import io
-
 import pytest
-import requests
 
 import keras_caption as kc
+from keras_caption import fetching
 from keras_caption.export import litert_js
 from keras_caption.files import cache_folder
 
@@ -19,24 +17,30 @@ def registry(real_packages, tmp_path, monkeypatch):
     """Packages by file name, served in place of the registry to an empty cache."""
     packages = dict(real_packages)
 
-    def get(url, timeout):
+    def download(url):
         assert url.startswith("http://mirror.invalid/npm/@litertjs/")
-        response, name = requests.Response(), url.rpartition("/")[2]
-        response.status_code = 200 if name in packages else 404
-        response.raw = io.BytesIO(packages.get(name, b""))
-        return response
+        if (name := url.rpartition("/")[2]) not in packages:
+            raise fetching.DownloadError("404 Not Found")
+        return packages[name]
 
     monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path))
     monkeypatch.setenv("NPM_CONFIG_REGISTRY", "http://mirror.invalid/npm/")
-    monkeypatch.setattr(requests, "get", get)
+    monkeypatch.setattr(fetching, "download", download)
     return packages
 
 
-def test_it_is_fetched_once_and_again_if_the_cache_is_damaged(registry, tmp_path):
+def test_it_is_fetched_once_and_again_if_the_cache_is_damaged(registry, tmp_path, caplog):
     files = litert_js.runtime_files()
     del registry[f"core-{litert_js.VERSION}.tgz"]
     next(tmp_path.glob("*/wasm-utils*")).write_bytes(b"damaged")
     assert litert_js.runtime_files() == files
+    assert "is damaged" in caplog.text
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_the_export(registry, tmp_path, caplog):
+    (tmp_path / "litert-js").touch()
+    assert tuple(litert_js.runtime_files()) == litert_js.FILES
+    assert "could not be kept" in caplog.text
 
 
 def test_other_content_is_discarded(registry, tmp_path):

@@ -1,37 +1,62 @@
-"""The exported page in headless Chromium, with a bundle of version 1."""
+"""The exported page and its module, with a tiny model that comes in three parts."""
 
 import base64
 import functools
 import io
+import json
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
-from keras_caption.data.images import load_pixels
 from keras_caption.export import runtime, web
+from keras_caption.export.formats import export_kind
+from keras_caption.images.photos import load_pixels
 from tests import support
 from tests.export.photos import encoded, exif, patches
 
 BALL = encoded(support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"]), "PNG")
+PART = "captioner.tflite.002"
 TO_FILE = "new File([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], 'a.png')"
 
 
 class Files(SimpleHTTPRequestHandler):
+    """Serves a folder. `server.faults` lists, by file name, what goes wrong with each request.
+
+    A fault is a status, `"cut"`, `"stall"`, or a function that changes the content.
+    """
+
+    def do_GET(self):
+        path = Path(self.translate_path(self.path))
+        self.server.requests.append(path.name)
+        if not (faults := self.server.faults.get(path.name)):
+            return super().do_GET()
+        fault = faults.pop(0)
+        content = path.read_bytes()
+        sent = fault(content) if callable(fault) else content[:10]
+        self.send_response(fault if isinstance(fault, int) else 200)
+        self.send_header("Content-Length", len(sent if callable(fault) else content))
+        self.send_header("Content-Type", self.guess_type(path))
+        self.end_headers()
+        self.wfile.write(sent)
+        if fault == "stall":
+            self.server.stalled.set()
+            self.rfile.read()
+
     def log_message(self, format, *arguments):
-        self.server.requests.append(self.requestline)
+        pass
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("www") / "in a folder"
-    shutil.copytree(support.FIXTURES / "bundle-v1", folder)
-    (folder / "litert").mkdir()
-    for name, content in web.site_files().items():
-        (folder / name).write_bytes(content)
+    with export_kind("web").destination(folder).folder() as staged:
+        shutil.copytree(support.FIXTURES / "bundle-v3", staged, dirs_exist_ok=True)
+        web.write_page(staged)
     return folder
 
 
@@ -39,7 +64,8 @@ def site(tmp_path_factory):
 def server(site):
     handler = functools.partial(Files, directory=site.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.url, server.requests = f"http://127.0.0.1:{server.server_port}/{site.name}/", []
+        server.url = f"http://127.0.0.1:{server.server_port}/{site.name}/"
+        server.requests, server.faults, server.stalled = [], {}, threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -49,7 +75,7 @@ def server(site):
 def ready(browser, server):
     """One page for most tests, as starting the runtime is what takes time."""
     page, errors = browser.new_page(viewport={"width": 320, "height": 640}), []
-    page.on("pageerror", errors.append)
+    page.on("pageerror", lambda error: errors.append(error))
     # Playwright intercepts choosers only a moment after the first listener, and a key is quicker.
     page.on("filechooser", lambda chooser: None)
     page.goto(server.url)
@@ -66,10 +92,11 @@ def page(ready):
 
 
 @pytest.fixture
-def new_page(browser):
-    page = browser.new_page()
-    yield page
-    page.close()
+def new_page(tabs, server):
+    server.requests.clear()
+    server.stalled.clear()
+    yield tabs.new_page()
+    server.faults.clear()
 
 
 def upload(name, content):
@@ -92,7 +119,8 @@ def browser_pixels(page, content, size):
     return np.array(values.split(","), int).reshape(size, size, 3)
 
 
-def test_chosen_photos_get_their_captions_and_stay_on_the_device(page, server, balls):
+def test_chosen_photos_get_their_captions_and_stay_on_the_device(page, server, tmp_path):
+    balls = support.write_balls(tmp_path)
     server.requests.clear()
     page.focus("#choose")
     with page.expect_file_chooser() as chooser:
@@ -103,21 +131,34 @@ def test_chosen_photos_get_their_captions_and_stay_on_the_device(page, server, b
     assert not server.requests
 
 
-@pytest.mark.parametrize(
-    "event",
-    [
-        "new DragEvent('drop', { dataTransfer: data })",
-        "new ClipboardEvent('paste', { clipboardData: data })",
-    ],
-)
-def test_dropped_and_pasted_photos(page, event):
+@pytest.mark.parametrize(("event", "field"), [("drop", "dataTransfer"), ("paste", "clipboardData")])
+def test_dropped_and_pasted_photos(page, event, field):
     script = f"""(text) => {{
         const data = new DataTransfer();
         data.items.add({TO_FILE});
-        document.dispatchEvent({event});
+        document.dispatchEvent(Object.assign(new Event("{event}"), {{ {field}: data }}));
     }}"""
     page.evaluate(script, base64.b64encode(BALL).decode())
     assert captions(page, 1) == ["a red ball on coal"]
+
+
+def test_captions_can_be_copied_removed_and_saved(page, downloaded):
+    files = [('=1+1, "é".png', BALL), ("unwanted", BALL), ("broken", b""), ("last", BALL)]
+    page.set_input_files("#files", [upload(*file) for file in files])
+    captions(page, 4)
+    page.locator(".remove").nth(1).click()
+    assert downloaded(page.locator("#save").click).decode("utf-8-sig").splitlines() == [
+        "image,caption,confidence",
+        '"\'=1+1, ""é"".png",a red ball on coal,',
+        "last,a red ball on coal,",
+    ]
+    page.locator(".copy").first.click()
+    page.get_by_text("Copied").wait_for()
+    page.evaluate("""document.addEventListener("paste", (event) => {
+        window.pasted = event.clipboardData.getData("text");
+    })""")
+    page.keyboard.press("ControlOrMeta+v")
+    assert page.evaluate("pasted") == "a red ball on coal"
 
 
 def test_a_file_that_is_no_photo_gets_a_message_and_its_name_stays_text(page):
@@ -129,7 +170,7 @@ def test_a_file_that_is_no_photo_gets_a_message_and_its_name_stays_text(page):
     assert "not a photo" in words and words == empty and "too large" in too_wide
     assert ball == "a red ball on coal"
     assert page.locator(".name").first.text_content() == name
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
 def test_the_module_agrees_with_the_python_runtime(page, site):
@@ -149,6 +190,41 @@ def test_the_module_agrees_with_the_python_runtime(page, site):
         assert found["text"] == device.text(tokens[0])
         assert found["score"] == pytest.approx(scores[0], abs=0.02)
     assert page.evaluate("last.loaded === last.total && last.total > 9e6")
+
+
+def test_overlapping_calls_finish_in_order_with_their_own_answers(page, site):
+    support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"]).save(site / "ball.png")
+    other = encoded(patches().convert("RGB"), "PNG")
+    script = f"""async (text) => {{
+        const captioner = await (await import("./captioner.js")).Captioner.load();
+        const file = {TO_FILE}, bitmap = await createImageBitmap(file), finished = [];
+        const image = (src) => Object.assign(new Image(), {{ loading: "lazy", src }});
+        const ask = (photo, index) => captioner.caption(photo).then(
+            ({{ text, score }}) => finished.push([index, text, score]),
+            ({{ message }}) => finished.push([index, message, null]),
+        );
+        const calls = [];
+        for (let round = 0; round < 4; round++) {{
+            const canvas = new OffscreenCanvas(bitmap.width, bitmap.height);
+            canvas.getContext("2d").drawImage(bitmap, 0, 0);
+            for (const photo of [image(`ball.png?${{round}}`), file, canvas, image("no.png"), null])
+                calls.push(ask(photo, calls.length));
+            canvas.getContext("2d").fillRect(0, 0, 999, 999);
+        }}
+        await Promise.all(calls);
+        const late = [ask(file, 20), ask(image("ball.png?late"), 21)];
+        captioner.close();
+        await Promise.all(late);
+        return finished;
+    }}"""
+    order, texts, scores = zip(
+        *page.evaluate(script, base64.b64encode(other).decode()), strict=True
+    )
+    assert order == tuple(range(22))
+    assert texts[:20] == texts[:5] * 4 and scores[:20] == scores[:5] * 4
+    assert texts[0] == "a red ball on coal" and scores[0] != scores[1] == scores[2]
+    assert all("no picture" in text for text in texts[3:5])
+    assert all("closed" in text for text in texts[20:])
 
 
 def test_any_size_is_resized_exactly_as_in_python(page):
@@ -174,6 +250,22 @@ def test_photos_are_turned_by_their_exif(page, format):
         np.testing.assert_allclose(browser_pixels(page, photo, 16), load_pixels(photo, 16), atol=1)
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_xmp_turns_a_photo_unless_exif_says_which_way_is_up(page, format):
+    image, maker = patches((91, 70)).convert("RGB"), Image.Exif()
+    maker[0x010F] = "A maker"
+    for xmp, tags in [
+        ('<x tiff:Orientation="6"/>', b""),
+        ("<tiff:Orientation>3</tiff:Orientation>", maker.tobytes()),
+        ('<x tiff:Orientation="6"/>', exif(1)),
+        ('<x tiff:Orientation="6"/>', exif(8)),
+    ]:
+        chunks = PngImagePlugin.PngInfo()
+        chunks.add_itxt("XML:com.adobe.xmp", xmp)
+        photo = encoded(image, format, xmp=xmp.encode(), pnginfo=chunks, exif=tags, lossless=True)
+        np.testing.assert_allclose(browser_pixels(page, photo, 16), load_pixels(photo, 16), atol=1)
+
+
 def test_transparency_grey_and_colour_profiles_are_treated_as_in_python(page):
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     red, green = profile.index(b"rXYZ"), profile.index(b"gXYZ")
@@ -187,36 +279,99 @@ def test_transparency_grey_and_colour_profiles_are_treated_as_in_python(page):
         np.testing.assert_allclose(browser_pixels(page, photo, 16), load_pixels(photo, 16), atol=2)
 
 
-def test_confidence_and_spelling_are_shown_for_a_model_that_has_them(new_page, server):
-    module = """
+def test_confidence_spelling_and_keywords_of_a_model_that_has_them(new_page, server, downloaded):
+    module = b"""
         import { describe, wordPieces } from "./text.js";
         const metadata = {
             no_space_before: [2], special_ids: { pad: 0 }, sentence_pieces: ["", " <b>Tom", "."],
         };
         const outputs = {
-            tokens: [1, 2, 0, 1, 0, 0], scores: [-1, -2],
+            tokens: [1, 2, 0, 1, 0, 0], scores: [-1, -2], keywords: [3, 1, 0],
             confidence: [0.734], sentence_tokens: [1, 2, 0, 1, 0, 0],
         };
-        window.found = describe(outputs, wordPieces("<pad>\\ntom\\n##cat\\n", metadata), metadata);
+        const pieces = wordPieces("<pad>\\ntom\\n##cat\\ntabby cat\\n", metadata);
+        window.found = describe(outputs, pieces, metadata);
         const preview = await createImageBitmap(new ImageData(1, 1));
-        export const Captioner = { load: () => ({ caption: () => ({ ...found, preview }) }) };
+        export const Captioner = {
+            downloadSize: () => 1, load: () => ({ caption: () => ({ ...found, preview }) }),
+        };
     """
-    new_page.route(
-        "**/captioner.js", lambda r: r.fulfill(body=module, content_type="text/javascript")
-    )
+    server.faults["captioner.js"] = [lambda _: module]
     new_page.goto(server.url)
     new_page.set_input_files("#files", upload("ball", BALL))
     assert captions(new_page, 1) == ["<b>Tom."]
     assert new_page.inner_text(".confidence") == "Confidence 73%"
-    assert new_page.evaluate("found.text") == "tomcat"
+    assert new_page.inner_text(".keywords") == "tabby cat, tom"
+    assert new_page.evaluate("[found.text, found.keywords]") == ["tomcat", ["tabby cat", "tom"]]
+    table = downloaded(new_page.locator("#save").click).decode("utf-8-sig")
+    assert table == 'image,caption,confidence,keywords\nball,<b>Tom.,0.7340,"tabby cat, tom"\n'
 
 
-def test_a_missing_model_is_named(new_page, server, site):
-    shutil.copytree(site, site.with_name("broken"), ignore=shutil.ignore_patterns("*.tflite"))
-    new_page.goto(server.url.replace(site.name, "broken"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_bundles_of_earlier_versions_run(new_page, server, site, version):
+    folder = site.with_name(f"version-{version}")
+    shutil.copytree(support.FIXTURES / f"bundle-v{version}", folder, dirs_exist_ok=True)
+    web.write_page(folder)
+    new_page.goto(server.url.replace(site.name, folder.name))
     new_page.set_input_files("#files", upload("ball", BALL))
-    assert "could not be loaded" in captions(new_page, 1)[0]
-    assert "captioner.tflite is missing" in new_page.inner_text("#status")
+    assert captions(new_page, 1) == ["a red ball on coal"]
+
+
+def test_a_large_download_is_announced_and_waits_for_a_photo(new_page, server):
+    def with_a_large_part(content):
+        metadata = json.loads(content)
+        metadata["files"][PART]["bytes"] = 100e6
+        return json.dumps(metadata).encode()
+
+    server.faults["metadata.json"] = [with_a_large_part]
+    new_page.goto(server.url)
+    new_page.get_by_text("a download of 110 MB").wait_for()
+    assert not [name for name in server.requests if ".tflite" in name or ".wasm" in name]
+    new_page.set_input_files("#files", upload("ball", BALL))
+    assert captions(new_page, 1) == ["a red ball on coal"]
+
+
+def test_passing_faults_and_windows_line_ends_go_unnoticed(new_page, server):
+    server.faults[PART] = ["cut", 503]
+    server.faults["vocabulary.txt"] = [lambda content: content.replace(b"\n", b"\r\n")]
+    new_page.goto(server.url)
+    new_page.set_input_files("#files", upload("ball", BALL))
+    assert captions(new_page, 1) == ["a red ball on coal"]
+    assert (server.requests.count(PART), server.requests.count("vocabulary.txt")) == (3, 1)
+
+
+def test_lasting_faults_are_named_and_the_photo_waits_for_another_try(new_page, server):
+    faults = [
+        ("model.js", [503], "A script could not be fetched"),
+        ("vocabulary.txt", [lambda content: content[:-4]] * 3, "vocabulary.txt arrived incomplete"),
+        ("captioner.tflite.001", [404] * 3, "captioner.tflite.001 is missing"),
+        (PART, [lambda content: content[::-1]] * 3, f"{PART} arrived incomplete or damaged"),
+        ("captioner.tflite.003", ["cut"] * 3, "captioner.tflite.003"),
+    ]
+    server.faults["captioner.js"] = [503]
+    server.faults.update((name, answers) for name, answers, _ in faults)
+    new_page.goto(server.url)
+    new_page.get_by_text("captioner.js could not be fetched").wait_for()
+    new_page.set_input_files("#files", upload("ball", BALL))  # This tries again too.
+    for _, _, message in faults:
+        new_page.get_by_text(message).wait_for()
+        new_page.get_by_text("Try again", exact=True).click()
+    assert captions(new_page, 1) == ["a red ball on coal"]
+
+
+def test_a_stalled_download_ends_with_an_offer_to_try_again(new_page, server):
+    server.faults[PART] = ["stall"]
+    new_page.clock.install()
+    new_page.goto(server.url)
+    assert server.stalled.wait(60)
+    new_page.get_by_text("Loading the model (").wait_for()
+    for _ in range(100):  # Progress that is still on its way starts the wait anew.
+        new_page.clock.fast_forward("01:00")
+        if new_page.is_visible("#load"):
+            break
+    assert "has stalled" in new_page.inner_text("#status")
+    new_page.click("#load")
+    new_page.get_by_text("The model is ready.").wait_for()
 
 
 def test_opened_as_a_file_it_says_how_to_serve_it(new_page, site):

@@ -12,7 +12,7 @@ from google.protobuf import empty_pb2, unknown_fields
 from tensorflow.core.framework import tensor_pb2
 
 import keras_caption as kc
-from keras_caption.export.ownership import WARMUP_FILE
+from keras_caption.export.destinations import WARMUP_FILE
 from tests import support
 
 SESSION_LOADER = """
@@ -34,6 +34,7 @@ print(json.dumps(answers, default=lambda v: v.decode() if isinstance(v, bytes) e
 """
 
 
+@pytest.mark.slow
 def test_every_architecture_serves_without_this_package(exported, trained, balls, request):
     exported("soft", "savedmodel")
     request.getfixturevalue("png_only")
@@ -109,6 +110,7 @@ def test_a_bad_image_fails_its_batch_with_a_reason(predict, balls):
         predict("serving_default", [next(iter(balls)).read_bytes(), b"text"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="no server on PATH")
 def test_the_real_server(exported, balls):
     with (

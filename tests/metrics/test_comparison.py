@@ -3,9 +3,8 @@ import random
 
 import pytest
 
-from keras_caption.metrics.comparison import compare, largest_changes
-from keras_caption.metrics.review import Review
-from keras_caption.metrics.table import format_scores
+from keras_caption.metrics.formatting import format_scores
+from keras_caption.metrics.scorecard import Scorecard, compare, largest_changes
 from keras_caption.metrics.training_record import TrainingRecord
 
 rng = random.Random(0)
@@ -13,17 +12,17 @@ SENTENCES = [[f"w{n}" for n in rng.sample(range(200), 8)] for _ in range(40)]
 REFERENCES = [[" ".join(words)] for words in SENTENCES]
 
 
-def review(kept, tail="", images=40, **options):
+def scored(kept, tail="", images=40, **options):
     """Captions that have the first `kept(image)` words right."""
     captions = [
         " ".join(words[: kept(i)] + [f"x{n}" for n in range(kept(i), 8)]) + tail
         for i, words in enumerate(SENTENCES[:images])
     ]
-    return Review(captions, REFERENCES[:images], **options)
+    return Scorecard(captions, REFERENCES[:images], **options)
 
 
 def test_a_steady_gain_is_clear_either_way_round():
-    new, old = review(lambda i: 3 + i % 5), review(lambda i: 2 + i % 5)
+    new, old = scored(lambda i: 3 + i % 5), scored(lambda i: 2 + i % 5)
     found, mirrored = compare(new, old, ("new", "old")), compare(old, new, ("old", "new"))
     cider = found["differences"]["cider"]
     assert cider["difference"] == new.scores()["cider"] - found["scores"]["cider"]
@@ -38,22 +37,22 @@ def test_a_steady_gain_is_clear_either_way_round():
 
 
 def test_gains_and_losses_that_cancel_are_not_clear():
-    found = compare(review(lambda i: 3 + i % 2), review(lambda i: 4 - i % 2), ("new", "old"))
+    found = compare(scored(lambda i: 3 + i % 2), scored(lambda i: 4 - i % 2), ("new", "old"))
     assert "no clear difference" in found["verdict"]
     assert not any(each["clear"] for each in found["differences"].values())
 
 
 def test_a_spoiled_model_is_not_called_better():
-    record = TrainingRecord().adding(review(lambda i: 7, " giraffe giraffe").captions)
-    new = review(lambda i: 7, " giraffe giraffe", trained_on=record)
-    verdict = compare(new, review(lambda i: 2), ("new", "old"), trained_on=3)["verdict"]
+    record = TrainingRecord().adding(scored(lambda i: 7, " giraffe giraffe").captions)
+    new = scored(lambda i: 7, " giraffe giraffe", trained_on=record)
+    verdict = compare(new, scored(lambda i: 2), ("new", "old"), trained_on=3)["verdict"]
     assert "better" not in verdict
     for part in ("scores clearly higher", "doubles a word (100% against 0%)", "copies", "on 3 of"):
         assert part in verdict
 
 
 def test_few_photos_decide_nothing():
-    found = compare(review(lambda i: 8, images=5), review(lambda i: 1, images=5), ("a", "b"))
+    found = compare(scored(lambda i: 8, images=5), scored(lambda i: 1, images=5), ("a", "b"))
     assert "too few" in found["verdict"]
     assert found["differences"]["cider"]["interval"] is None
     assert not found["differences"]["cider"]["clear"]
@@ -61,4 +60,4 @@ def test_few_photos_decide_nothing():
 
 def test_largest_changes_leave_out_equal_captions():
     kept = {3: 8, 9: 0, 20: 5}
-    assert largest_changes(review(lambda i: kept.get(i, 4)), review(lambda i: 4)) == [3, 9, 20]
+    assert largest_changes(scored(lambda i: kept.get(i, 4)), scored(lambda i: 4)) == [3, 9, 20]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.intervals import bootstrap_interval
-from keras_caption.metrics.scores import image_scores, score_captions
+from keras_caption.metrics.scores import bootstrap_interval, image_scores, score_captions
 
 rng = random.Random(0)
 SENTENCES = [[f"w{rng.randrange(50)}" for _ in range(10)] for _ in range(200)]

@@ -43,6 +43,7 @@ def test_broken_java(java, caplog, code, hint):
     assert hint in caplog.text
 
 
+@pytest.mark.slow
 def test_stuck_java_is_ended(java, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(meteor, "_START_SECONDS", 2)
     java(f"print(os.getpid(), file=open({str(tmp_path / 'pid')!r}, 'w')); time.sleep(600)")

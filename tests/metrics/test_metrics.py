@@ -45,6 +45,7 @@ def coco_caption_scores(candidates, references):
     return scores | {"rouge_l": Rouge().compute_score(*data)[0], "cider": cider}, list(per_image)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_coco_captions_example_results():
     groups = coco_captions(SHARED / "scoring/references.json")
@@ -60,6 +61,7 @@ def test_coco_captions_example_results():
     assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=0.0005)
 
 
+@pytest.mark.slow
 @needs_java
 @pytest.mark.parametrize("source", ["punctuated", pytest.param("coco", marks=needs_shared)])
 def test_human_sentences_match_the_java_tokenizer(source):
@@ -121,8 +123,8 @@ def test_misaligned_input_is_refused(candidates, references):
 def test_scoring_does_not_load_tensorflow():
     code = (
         "import sys\n"
-        "from keras_caption.metrics import fluency, intervals, scores\n"
-        "from keras_caption.pictures import attention, report\n"
+        "from keras_caption.metrics import scorecard, scores\n"
+        "from keras_caption.visualization import attention, report\n"
         "assert not {'tensorflow', 'keras'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

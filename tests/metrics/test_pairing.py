@@ -64,7 +64,7 @@ def test_the_order_of_records_changes_no_score():
         (["a dog", None], GROUPS[:2], "results of image 1 hold None"),
         ([{"image_id": 7, "text": "a dog"}], DOCUMENT, "results of image 7 hold"),
         ([], [], "results are empty"),
-        ("results.json", Path("references.json"), "keras-caption score"),
+        (CAPTIONS, Path("references.json"), "the paths of both"),
     ],
 )
 def test_mistakes_are_named(results, references, message):

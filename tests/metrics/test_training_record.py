@@ -12,10 +12,10 @@ def stored_and_read(record):
 
 
 def test_it_knows_what_every_run_added_and_nothing_else():
-    photos = [random.Random(seed).randbytes(50) for seed in range(3000)]
+    photos = [random.Random(seed).randbytes(32) for seed in range(3000)]
     first = TrainingRecord().adding(["A man's T-shirt.", "IŞIK İZİ"], photos[:500])
     both = stored_and_read(first.adding(["一只 猫。"], photos[400:1000]))
-    assert both.has_photos(photos).tolist() == [True] * 1000 + [False] * 2000
+    assert both.has_digests(photos).tolist() == [True] * 1000 + [False] * 2000
     assert both.has_captions(["a man 's t-shirt", "ışık izi", "一只猫"]).all()
     assert not both.has_captions(["a man's shirt", "一只", ""]).any()
     assert both.adding(["a man's t-shirt"], photos[:700]) == both

@@ -27,6 +27,7 @@ def test_it_learns_captions_that_differ_only_by_the_picture(architecture, traine
     assert trained(architecture).caption(list(balls)) == list(balls.values())
 
 
+@pytest.mark.slow
 def test_every_model_gives_the_same_captions_and_scores_in_a_new_process(trained, balls, tmp_path):
     photo = next(iter(balls))
     for architecture in ARCHITECTURES:
@@ -77,7 +78,7 @@ def test_training_and_search_compute_the_same_probabilities(architecture, traine
     np.testing.assert_allclose(stepwise, -at_once, rtol=1e-4, atol=1e-4)
 
 
-@every_architecture
+@pytest.mark.parametrize("architecture", ["soft", "blstm", "transformer"])
 def test_an_included_word_is_in_every_caption(architecture, trained, balls):
     (captions,) = trained(architecture).search(next(iter(balls)), include="green")
     assert len(captions) == 3

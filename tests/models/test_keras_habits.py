@@ -42,6 +42,7 @@ def test_the_summary_has_the_encoder_and_shapes(trained, capsys):
     assert "decoders/0/cell/gates/kernel (64, 128) 8,192 yes" in rows
 
 
+@pytest.mark.slow
 def test_another_backend_gets_one_message(balls):
     result = support.run(support.cli_command("caption", next(iter(balls))), KERAS_BACKEND="jax")
     assert result.returncode == 1
@@ -81,6 +82,7 @@ def test_a_file_saved_in_the_first_epoch_can_learn(ball_data, tmp_path):
     assert kc.load(tmp_path).learn(ball_data, "red").metadata["learned_words"] == ["red"]
 
 
+@pytest.mark.slow
 def test_a_derived_or_mixed_data_set_keeps_its_origin(ball_data, trained, tmp_path):
     other = kc.prepare(support.FIXTURES / "prepared-v1")
 
@@ -102,3 +104,21 @@ def test_a_derived_or_mixed_data_set_keeps_its_origin(ball_data, trained, tmp_pa
     ):
         with pytest.raises(kc.CaptionError, match=cause):
             fit(derive)
+
+
+def test_only_the_photos_that_were_read_are_recorded(ball_data):
+    model = support.tiny_model("mrnn", ball_data.vocabulary)
+    model.compile()
+    dataset = ball_data.dataset("train", model, batch_size=3)
+    digests = list(ball_data.photos.digests("train"))
+    captions = [entry.captions[0] for entry in ball_data.photos.entries("train")]
+    first = dataset.take(1).cache()
+    model.fit(first, verbose=0)
+    (batch,) = first
+    read = {model.vocabulary.decode(row[0]) for row in batch["tokens"].numpy()}
+    record = model.config.training_record
+    assert record.has_digests(digests).tolist() == [caption in read for caption in captions]
+    assert record.has_captions(captions).sum() == model.metadata["trained_on"]["images"] == 3
+    model.fit(dataset, verbose=0)
+    assert model.config.training_record.has_digests(digests).all()
+    assert model.generator.doubled == set()

@@ -145,6 +145,7 @@ def test_the_image_never_enters_the_m_rnns_recurrence():
     assert not np.allclose(hidden[0], hidden[1])
 
 
+@pytest.mark.slow
 def test_a_bidirectional_transformer_writes_both_ways_after_saving_and_on_a_device(
     ball_data, balls, tmp_path
 ):

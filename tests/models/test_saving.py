@@ -8,10 +8,11 @@ import pytest
 import keras_caption as kc
 from keras_caption import migrations
 from keras_caption.architectures import ARCHITECTURES
-from keras_caption.models.weight_names import optimizer_slots, weight_names
+from keras_caption.models.weights import optimizer_slots, weight_names
 from tests import support
 
 STORED = support.FIXTURES / "models-v1"
+LEARNED = support.FIXTURES / "learned-v2"
 
 
 def same_weights(first, second):
@@ -93,11 +94,57 @@ def test_files_that_are_not_ours_are_named(tmp_path):
 def test_a_compiled_file_and_a_checkpoint_of_format_1_give_each_variable_its_value(name):
     """In these files, each weight holds its position in that release, and each slot its own."""
     model = kc.load(support.FIXTURES / "compiled-v1" / f"{name}.keras")
-    variables = [*model.weights, *model.optimizer.variables]
-    assert all((variable.numpy() == n).all() for n, variable in enumerate(variables))
-    names, slots = weight_names(model), optimizer_slots(model)
+    weights = dict(zip(weight_names(model), model.weights, strict=True))
+    slots = optimizer_slots(model)
+    variables = [*weights.values(), *model.optimizer.variables]
+    count = len(variables) + 3 * (len(model.decoders) - 1)  # Each had a memory and detectors.
     state = {"format_version": 1, "settings": {"architecture": name}, "callbacks": {}}
-    stored = {f"variable/{n}": n for n in range(len(variables))}
-    today = [f"weights/{each}" for each in names] + [f"optimizer/{w}/{role}" for w, role in slots]
-    by_name = migrations.checkpoint_arrays(state, stored, sorted(names), slots)
-    assert [by_name[each] for each in today] == list(range(len(variables)))
+    stored = {f"variable/{n}": np.full(1, n) for n in range(count)}
+    today = [f"weights/{each}" for each in weights] + [f"optimizer/{w}/{role}" for w, role in slots]
+    by_name = migrations.checkpoint_arrays(state, stored, dict.fromkeys(sorted(weights), 1), slots)
+    for key, variable in zip(today, variables, strict=True):
+        if key.split("/")[1] not in ("memory", "learned_words"):  # Real copies are all alike.
+            assert (variable.numpy() == by_name[key]).all(), key
+
+
+@pytest.mark.parametrize("name", ["bidirectional-from-photos", "from-a-name", "compiled"])
+def test_learned_words_memory_and_optimiser_of_format_2_survive_two_loads(name, tmp_path):
+    expected = json.loads((LEARNED / "expected.json").read_text())
+    keras.saving.load_model(LEARNED / f"{name}.keras").save(tmp_path / "model.keras")
+    model = kc.load(tmp_path)
+    balls = [((220, 30, 30), (245,) * 3), ((230, 20, 230), (15,) * 3), ((128,) * 3, (128,) * 3)]
+    found = model.search([support.draw_ball(*colours) for colours in balls])
+    for (best, *_), (text, *numbers) in zip(found, expected[name], strict=True):
+        assert best.text == text
+        assert [best.score, best.confidence] == pytest.approx(numbers, abs=1e-3)
+    if name == "compiled":
+        sums = [np.abs(variable.numpy()).sum() for variable in model.optimizer.variables]
+        assert sums == pytest.approx(expected["optimizer"], abs=1e-6)
+
+
+def test_rehearsal_and_every_other_setting_survive_a_save(tmp_path):
+    def rehearsed(model):
+        return model.dataset_spec().rehearsal(1, [])
+
+    base = kc.load(support.FIXTURES / "models-v2" / "summary.keras")
+    base.generator.allow_doubling([5])
+    model = base.extended(kc.Vocabulary(["cube"], max_length=30), seed=3, dropout=0.1)
+    model.decoders[0].words.bias.value[-1].assign(50)  # The teacher did not know this word.
+    model.set_search_defaults(max_length=2, exclude="red", diversity=1, sentence=True)
+    model.compile(
+        learning_rate=0.1,
+        weight_decay=0.2,
+        label_smoothing=0.3,
+        scheduled_sampling=True,
+        run_eagerly=True,
+        steps_per_execution=2,
+    )
+    model.save(tmp_path / "model.keras")
+    loaded = kc.load(tmp_path)
+    assert loaded.get_config() == model.get_config()
+    assert (loaded.recipe, loaded.generator.doubled) == (model.recipe, {5})
+    assert (loaded.run_eagerly, loaded.steps_per_execution) == (True, 2)
+    np.testing.assert_array_equal(rehearsed(loaded).features, rehearsed(model).features)
+    assert rehearsed(loaded).scenes == rehearsed(model).scenes
+    base.extended(base.vocabulary, rehearse=False).save(tmp_path / "model.keras")
+    assert kc.load(tmp_path).dataset_spec().rehearsal is None

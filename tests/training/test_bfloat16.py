@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.encoders import bfloat16
+from keras_caption.encoders import networks
 from keras_caption.training.devices import use_bfloat16_if_present
 from tests import support
 
@@ -11,7 +11,7 @@ from tests import support
 @pytest.fixture
 def processor(tmp_path, monkeypatch, graph_rewrites):
     """Its flags decide. Where the real one lacks the instructions, TensorFlow emulates them."""
-    monkeypatch.setattr(bfloat16, "_PROCESSOR", tmp_path / "cpuinfo")
+    monkeypatch.setattr(networks, "_PROCESSOR", tmp_path / "cpuinfo")
     yield lambda flags: (tmp_path / "cpuinfo").write_text(f"flags\t: {flags}\n")
     keras.config.set_dtype_policy("float32")
 
@@ -22,6 +22,7 @@ def test_without_the_instructions_it_stays_with_float32(processor, caplog):
     assert keras.config.dtype_policy().name == "float32" and "no bfloat16" in caplog.text
 
 
+@pytest.mark.slow
 def test_it_trains_and_encodes_in_bfloat16_and_keeps_those_features_apart(
     processor, ball_data, balls, tmp_path
 ):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.data.blanks import blank_pictures
 from keras_caption.decoding.confidence import SIGNALS, Calibration
+from keras_caption.images.blanks import blank_pictures
 from keras_caption.training.calibrating import Evidence, fit_calibration
 from tests import support
 
@@ -37,7 +37,7 @@ def test_one_outcome_alone_gives_finite_odds(right):
 
 
 @pytest.mark.parametrize(
-    "change", [{"version": 2}, {"weights": [1]}, {"bias": "nan"}, {"blank_channels": [40] * 24}]
+    "change", [{"version": 3}, {"weights": [1]}, {"bias": "nan"}, {"blank_channels": [40] * 24}]
 )
 def test_a_bad_stored_calibration_is_refused(change):
     found, _, _ = fitted(np.arange(100) < 50, np.ones((100, len(SIGNALS))))
@@ -60,21 +60,24 @@ def test_wrong_captions_get_a_lower_confidence(trained, held_out):
     assert confidence[right].mean() > confidence[~right].mean() + 0.3
 
 
-def test_the_file_keeps_it_and_further_training_drops_it(trained, ball_data, balls, tmp_path):
+def test_the_file_keeps_it_and_further_training_doubts_it(trained, ball_data, balls, tmp_path):
     model = trained("mrnn")
     model.save(tmp_path / "model.keras", include_optimizer=False)
     loaded = kc.load(tmp_path / "model.keras")
     assert loaded.generator.calibration == model.generator.calibration
     tuned = support.copy_of(loaded)
-    assert tuned.generator.calibration is None
-    assert tuned.blueprint.training_record.has_captions(balls.values()).all()
+    assert tuned.is_calibrated()
+    assert tuned.config.training_record.has_captions(balls.values()).all()
     loaded.compile()
     loaded.fit(ball_data.dataset("train", loaded), epochs=0, verbose=0)
-    assert loaded.generator.calibration is None
+    loaded.save(tmp_path / "model.keras")
+    doubted, photo = kc.load(tmp_path), next(iter(balls))
+    assert not doubted.is_calibrated()
+    assert doubted.search(photo)[0][0].confidence == model.search(photo)[0][0].confidence
 
 
 def test_photos_that_were_trained_on_do_not_count(trained, held_out):
     model = support.copy_of(trained("mrnn"))
-    model.blueprint.record_training([], list(held_out.photos.images("val"))[:5])
+    model.config.record_training([], list(held_out.photos.digests("val"))[:5])
     with pytest.raises(kc.CaptionError, match="at least 100 .* has 99"):
         model.calibrate(held_out)

@@ -31,6 +31,7 @@ def fit(data, folder, *callbacks, architecture="nic", epochs=4, model=None, **op
     return model, checkpoint
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(ball_data, tmp_path):
     def run(folder, *callbacks):
         scores = kc.CaptionScores(ball_data, split="train", patience=4)
@@ -65,7 +66,7 @@ def data():
     return kc.prepare(support.FIXTURES / "prepared-v1")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_checkpoint_of_each_format_resumes(version, data, tmp_path):
     stored = shutil.copytree(support.FIXTURES / f"checkpoint-v{version}", tmp_path / "run")
     options = {"model": small_model(data), "weight_decay": 0.1}  # a newer setting, at its default
@@ -80,6 +81,7 @@ def test_a_run_of_format_1_goes_on_splitting_words_as_it_began_to(stored):
     assert kc.Checkpoint(stored / "new").vocabulary_options() == {}
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path):
     """Stored after one of two epochs, by a release with other defaults."""
     folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "run")
@@ -143,3 +145,14 @@ def test_an_interrupted_cell_can_run_again_on_the_same_model(data, tmp_path):
         fit(data, tmp_path, at_step(1, interrupt), model=model, epochs=2)
     model.save(tmp_path / "so-far.keras")
     assert len(fit(data, tmp_path, model=model, epochs=2)[1].history) == 2
+
+
+def test_a_run_whose_two_decoders_each_had_half_the_memory_resumes(data, tmp_path):
+    folder = shutil.copytree(support.FIXTURES / "checkpoint-v2-bidirectional", tmp_path / "run")
+    vocabulary = kc.Vocabulary([*data.vocabulary.words, *(f"w{n}" for n in range(130))])
+    sizes = {"grid_size": 0, "bidirectional": True, "embedding_dim": 4, "units": 2}
+    model = support.tiny_model("transformer", vocabulary, **sizes)
+    best = keras.callbacks.EarlyStopping("loss", patience=5, restore_best_weights=True)
+    _, checkpoint = fit(data, folder, best, at_step(0, pytest.fail), model=model, epochs=2)
+    assert model.memory.size > 1024
+    assert checkpoint.history[1]["loss"] == pytest.approx(4.3445, abs=1e-4)  # as in that release

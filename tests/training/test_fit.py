@@ -20,6 +20,7 @@ def losses(model, data, repeats=10, epochs=2, **options):
 
 
 @pytest.mark.parametrize("architecture", ["hard", "transformer"])
+@pytest.mark.slow
 def test_mixed_float16_trains_with_loss_scaling(architecture, ball_data, mixed_float16, tmp_path):
     model = support.tiny_model(architecture, ball_data.vocabulary, dropout=0.1)
     first, last = losses(model, ball_data, learning_rate=0.02, scheduled_sampling=True)
@@ -30,6 +31,7 @@ def test_mixed_float16_trains_with_loss_scaling(architecture, ball_data, mixed_f
     assert int(kc.load(tmp_path).optimizer.iterations) == int(model.optimizer.iterations) > 0
 
 
+@pytest.mark.slow
 def test_xla_gives_the_same_losses(ball_data):
     plain, compiled = (
         losses(support.tiny_model("soft", ball_data.vocabulary), ball_data, 3, jit_compile=jit)
@@ -38,6 +40,7 @@ def test_xla_gives_the_same_losses(ball_data):
     assert compiled == pytest.approx(plain, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_xla_trains_with_all_kinds_of_noise(ball_data):
     model = support.tiny_model("hard", ball_data.vocabulary, dropout=0.1)
     options = {"learning_rate": 0.02, "scheduled_sampling": True, "jit_compile": True}

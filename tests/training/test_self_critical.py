@@ -12,7 +12,7 @@ from keras_caption.layers.features import Features
 from keras_caption.noise import Noise
 from keras_caption.tokens import END
 from keras_caption.training import self_critical
-from keras_caption.training.reward import CiderReward
+from keras_caption.training.self_critical import CiderReward
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 
@@ -65,6 +65,7 @@ def test_the_loss_gives_each_caption_the_probability_with_which_it_is_drawn(monk
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_it_raises_the_reward(architecture, trained, ball_data):
     model = support.copy_of(trained(architecture))
     for decoder in model.decoders:  # It now says "red" too often, and so has something to gain.

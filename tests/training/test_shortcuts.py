@@ -9,11 +9,12 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.layers import fusion
+from keras_caption.layers.active_lanes import ActiveLanes
+from keras_caption.layers.attention import weighted_sum
 from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.features import Features
 from keras_caption.models.show_and_tell import ShowAndTellDecoder
 from keras_caption.tokens import END, PAD
-from keras_caption.training import updates
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 
@@ -75,7 +76,27 @@ def test_skipped_lanes_deferred_gradients_and_fusion_change_no_gradient(kind, mo
         np.testing.assert_allclose(fast, plain, atol=1e-5)
 
 
+@pytest.mark.parametrize(("locations", "scale"), [(49, 0.5), (17, 10.0)])
+def test_fused_attention_scores_are_the_papers_also_where_tanh_saturates(locations, scale):
+    random = np.random.default_rng(0)
+    shapes = (2, locations, 8), (2, 3, 8), (8,), (2, 3, locations)
+    keys, queries, u, upstream = (random.normal(size=shape).astype("float32") for shape in shapes)
+    keys[0, 0, :2] = 1e4, -1e4
+    arguments = list(map(tf.constant, (scale * keys, scale * queries, u)))
+
+    def with_gradients(scores):
+        with tf.GradientTape() as tape:
+            tape.watch(arguments)
+            logits = scores(*arguments)
+        return logits, *tape.gradient(logits, arguments, tf.constant(upstream))
+
+    plain = with_gradients(lambda k, q, u: tf.linalg.matvec(tf.tanh(k[:, None] + q[:, :, None]), u))
+    for fast, expected in zip(with_gradients(fusion.additive_scores), plain, strict=True):
+        np.testing.assert_allclose(fast, expected, atol=5e-5)
+
+
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+@pytest.mark.slow
 def test_fused_training_follows_plain_training(policy, ball_data, monkeypatch):
     def losses(min_values):
         monkeypatch.setattr(fusion, "MIN_VALUES", min_values)
@@ -88,8 +109,20 @@ def test_fused_training_follows_plain_training(policy, ball_data, monkeypatch):
         dataset = ball_data.dataset("train", model, batch_size=3)
         return model.fit(dataset, epochs=3, verbose=0).history["loss"]
 
-    with mock.patch.object(updates, "fused", wraps=updates.fused) as optimizer:
+    with mock.patch.object(fusion, "additive_scores", wraps=fusion.additive_scores) as fused:
         plain = losses(10**9)
-        assert not optimizer.called
+        assert not fused.called
         assert losses(1) == pytest.approx(plain, rel=1e-4 if policy == "float32" else 1e-2)
-        assert optimizer.called == (policy == "float32")  # Loss scaling wraps the optimiser.
+        assert fused.called
+
+
+@pytest.mark.parametrize(("lanes", "locations"), [(4, 4), (5, 4), (4, 5)])
+def test_a_long_sum_is_not_written_out(lanes, locations, monkeypatch):
+    monkeypatch.setattr(fusion, "MIN_VALUES", 1)
+    monkeypatch.setattr(fusion, "MAX_TERMS", 4)
+    with (
+        mock.patch.object(fusion, "small_products") as fused,
+        ActiveLanes(tf.ones([1, lanes], tf.bool)).in_use(),
+    ):
+        weighted_sum(tf.ones([1, lanes, locations]), tf.ones([1, locations, 2]))
+    assert fused.called == (lanes == locations)

@@ -42,6 +42,7 @@ def check(result, one_device):
     assert result["baselines"][0] > 0
 
 
+@pytest.mark.slow
 def test_two_devices_match_one(data, one_device, tmp_path):
     result = run("mirrored", data, tmp_path / "run")
     check(result, one_device)
@@ -49,6 +50,7 @@ def test_two_devices_match_one(data, one_device, tmp_path):
     assert kc.load(tmp_path / "run" / "best.keras").architecture == "hard"
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_device_and_only_the_chief_writes(data, one_device, tmp_path):
     def worker(index, config):
         return run("workers", data, tmp_path / f"worker{index}", TF_CONFIG=config)

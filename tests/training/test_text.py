@@ -5,7 +5,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.cli.main import main
-from keras_caption.data import text_set
+from keras_caption.data import prepared
 from keras_caption.encoders.text import TextEncoder
 from tests import support
 
@@ -24,6 +24,7 @@ def fitted(architecture, data, repeats=150):
 
 
 @pytest.mark.parametrize("architecture", ["nic", "blstm", "mrnn", "transformer"])
+@pytest.mark.slow
 def test_a_model_that_saw_no_photo_captions_photos_without_a_tower(
     architecture, text, balls, tmp_path, monkeypatch
 ):
@@ -54,7 +55,7 @@ def test_text_fills_in_what_the_photos_lack_and_only_text_gets_noise(balls, tmp_
 
 def test_interrupted_embedding_keeps_its_finished_shards(text, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(text_set, "SCENES_PER_SHARD", 2)
+    monkeypatch.setattr(prepared, "SCENES_PER_SHARD", 2)
     encode, calls = TextEncoder.encode, []
 
     def dies_once(self, scenes):
@@ -98,6 +99,7 @@ def test_mistakes_come_with_their_remedy(text, tmp_path):
             call()
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_what_the_model_knew_unless_told_not_to(balls, tmp_path):
     base = kc.load(support.FIXTURES / "models-v2" / "summary.keras")
     new = support.write_balls(tmp_path, {"purple": (230, 20, 230)}, captions=("purple {ground}",))

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -8,10 +9,10 @@ from tests import support
 
 
 @pytest.fixture
-def evaluate(trained, balls, tmp_path, monkeypatch, capsys):
+def evaluate(trained_file, tmp_path, monkeypatch, capsys):
     """Runs the command beside `model.keras`, and returns its exit code and output."""
     monkeypatch.chdir(tmp_path)
-    trained("soft").save("model.keras")
+    shutil.copy(trained_file("nic"), "model.keras")
     support.write_balls(tmp_path / "photos")
 
     def run(options):
@@ -22,7 +23,7 @@ def evaluate(trained, balls, tmp_path, monkeypatch, capsys):
 
 
 def test_against_another_model_with_own_synonyms(trained, ball_data, tmp_path, caplog):
-    untrained = support.tiny_model("soft", ball_data.vocabulary)
+    untrained = support.tiny_model("nic", ball_data.vocabulary)
     options = {"meteor": False, "synonyms": {"red": [], "coal": ["snow"]}}
     page = tmp_path / "page.html"
     scores = kc.evaluate(trained("soft"), ball_data, against=untrained, report=page, **options)

@@ -2,7 +2,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.model_file import read_config
-from keras_caption.workflows.run_ending import (
+from keras_caption.workflows.training import (
     calibrate_run,
     comparison_with_start,
     warn_of_old_language,
@@ -27,7 +27,7 @@ def test_a_run_is_calibrated_and_compared_with_its_start(trained, held_out, ball
     assert before != after == reference
 
 
-@pytest.mark.parametrize(("caption", "warns"), [("一个红球", True), ("a ball", False)])
+@pytest.mark.parametrize(("caption", "warns"), [("一个红色的球", True), ("a ball", False)])
 def test_a_model_that_has_not_taken_up_the_new_language_is_reported(caption, warns, balls, caplog):
     english = support.FIXTURES / "models-v1" / "mrnn.keras"
     data = kc.prepare([(photo, caption) for photo in balls], split="train")

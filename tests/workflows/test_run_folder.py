@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from keras_caption.callbacks.checkpoint import model_settings
 from keras_caption.cli.main import main
 from keras_caption.errors import CaptionError
 from keras_caption.model_file import read_config
-from keras_caption.models.run_settings import model_settings
-from keras_caption.pictures.curves import plot_curves
-from keras_caption.training.memory_needs import require_memory
-from keras_caption.workflows.run_folder import check_run_folder
+from keras_caption.training.devices import require_memory
+from keras_caption.workflows.run_folder import check_run_folder, write_curves
 from tests import support
 from tests.data.sources import table_source, write_files
 
@@ -28,7 +27,7 @@ def run(tmp_path):
     state = {"format_version": 2, "settings": model_settings(read_config(STORED / "nic.keras"))}
     (folder / "checkpoints").mkdir()
     np.savez(folder / "checkpoints/checkpoint.npz", state=json.dumps(state))
-    plot_curves([{"epoch": 1, "cross_entropy": 2}], folder / "curves.png")
+    write_curves(folder, [{"epoch": 1, "cross_entropy": 2}])
     return folder
 
 
@@ -44,6 +43,15 @@ def test_a_runs_own_files_may_be_replaced_and_a_users_may_not(run):
         with pytest.raises(CaptionError, match=f"{name} exists.*--overwrite"):
             check_run_folder(run, (), overwrite=False)
     check_run_folder(run, (), overwrite=True)
+
+
+def test_unmarked_curves_are_ours_only_beside_an_earlier_releases_model(run, trained_file):
+    Figure().savefig(run / "curves.png", dpi=110)
+    check_run_folder(run, (), overwrite=False)
+    shutil.copy(trained_file("nic"), run / "model.keras")
+    (run / "checkpoints/checkpoint.npz").rename(run / "checkpoints/.lock")
+    with pytest.raises(CaptionError, match="curves.png exists"):
+        check_run_folder(run, (), overwrite=False)
 
 
 def test_a_checkpoints_folder_alone_proves_nothing(run):

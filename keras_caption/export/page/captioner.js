@@ -4,17 +4,35 @@
 //   const captioner = await Captioner.load();
 //   const { text } = await captioner.caption(file);
 
+const PATIENCE_MS = 30_000;
+const STALLED = "The download has stalled. Check the connection, and try again.";
+const NOT_STARTED = "worker.js could not be fetched. Check the connection, and try again.";
+const NO_PICTURE = "There is no picture to caption. Check that the image or video has loaded.";
+const OTHER_SITE = "A picture from another site cannot be read. Load it with the crossorigin attribute.";
+
 export class Captioner {
   #worker = new Worker(new URL("worker.js", import.meta.url));
   #calls = new Map();
   #nextId = 0;
-  #ended = null;
+  #lastCaption = Promise.resolve();
+  #ended = new AbortController();
 
-  /** Fetches the model. `onProgress` is called with `{ loaded, total }`, in bytes. */
+  /** The bytes that `load` will fetch. */
+  static async downloadSize() {
+    const captioner = new Captioner();
+    return captioner.#fetchingCall("downloadSize").finally(() => captioner.close());
+  }
+
+  /**
+   * Fetches the model. `onProgress` is called with `{ loaded, total }`, in bytes.
+   *
+   * After a failure it can be called again, and whole files then come from the browser's cache.
+   */
   static async load({ onProgress } = {}) {
     const captioner = new Captioner();
     try {
-      await captioner.#call("load", {}, onProgress);
+      await captioner.#fetchingCall("download", onProgress);
+      await captioner.#call("compile");
     } catch (error) {
       captioner.close();
       throw error;
@@ -29,39 +47,86 @@ export class Captioner {
       this.#calls.delete(id);
       return error === undefined ? call?.resolve(result) : call?.reject(new Error(error));
     };
-    this.#worker.onerror = ({ message }) =>
-      this.#end(message ?? "worker.js could not be started. Keep the exported files together.");
+    this.#worker.onerror = (event) => {
+      event.preventDefault();
+      this.#end(event.message || NOT_STARTED);
+    };
   }
 
   /**
-   * The best caption of a File or Blob, or of an image, canvas or video element.
+   * The best caption of a File or Blob, or of an image, canvas or video element as it is now.
+   * Calls may overlap. They finish in the order in which they were made, also those that fail.
    *
-   * Gives `{ text, score, confidence, sentence }`; the last two are null in an export without them.
-   * With `previewSide`, it adds `preview`: an upright ImageBitmap that is no wider or higher.
+   * Gives `{ text, score, confidence, sentence, keywords }`; an export that lacks one of the last
+   * three gives null for it. With `previewSide`, it adds `preview`: an upright ImageBitmap that is
+   * no wider or higher.
    */
-  async caption(photo, { previewSide } = {}) {
-    const sendable = photo instanceof Blob ? photo : await createImageBitmap(photo);
-    return this.#call("caption", { photo: sendable, previewSide });
+  caption(photo, { previewSide } = {}) {
+    const taken = photo instanceof Blob ? Promise.resolve(photo) : snapshot(photo, this.#ended.signal);
+    taken.catch(() => {}); // A failure is reported in its turn.
+    const answer = this.#lastCaption.then(async () =>
+      this.#call("caption", { photo: await taken, previewSide }),
+    );
+    this.#lastCaption = answer.catch(() => {});
+    return answer;
   }
 
-  /** Frees the model's memory. */
+  /** Frees the model's memory. Calls that have not finished fail. */
   close() {
     this.#end("This captioner has been closed.");
   }
 
+  /** A call that ends the captioner when nothing has arrived for too long. */
+  #fetchingCall(name, onProgress) {
+    let timer;
+    const restartTimer = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => this.#end(STALLED), PATIENCE_MS);
+    };
+    restartTimer();
+    return this.#call(name, {}, (progress) => {
+      restartTimer();
+      onProgress?.(progress);
+    }).finally(() => clearTimeout(timer));
+  }
+
   #call(name, input, onProgress) {
     return new Promise((resolve, reject) => {
-      if (this.#ended) throw this.#ended;
+      this.#ended.signal.throwIfAborted();
       const id = this.#nextId++;
-      this.#calls.set(id, { resolve, reject, onProgress });
       this.#worker.postMessage({ id, name, input });
+      this.#calls.set(id, { resolve, reject, onProgress });
     });
   }
 
   #end(reason) {
-    this.#ended = new Error(reason);
+    this.#ended.abort(new Error(reason));
     this.#worker.terminate();
-    for (const call of this.#calls.values()) call.reject(this.#ended);
+    for (const call of this.#calls.values()) call.reject(this.#ended.signal.reason);
     this.#calls.clear();
   }
+}
+
+/** An element's picture in a form that a worker can be sent. An image may still be loading. */
+async function snapshot(element, signal) {
+  try {
+    if (element.complete === false) await loaded(element, signal);
+    const bitmap = await createImageBitmap(element, { colorSpaceConversion: "none" });
+    return structuredClone(bitmap, { transfer: [bitmap] }); // This fails for another site's.
+  } catch (cause) {
+    signal.throwIfAborted();
+    const isForeign = ["DataCloneError", "SecurityError"].includes(cause.name);
+    throw new Error(isForeign ? OTHER_SITE : NO_PICTURE, { cause });
+  }
+}
+
+/** The wait has an end, as later calls wait behind it. */
+function loaded(image, signal) {
+  image.loading = "eager"; // A lazy one would wait until it is scrolled to.
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    signal.addEventListener("abort", reject);
+    setTimeout(() => reject(new Error("The image did not load in time.")), PATIENCE_MS);
+    image.decode().then(resolve, reject).finally(() => signal.removeEventListener("abort", reject));
+  });
 }

@@ -1,38 +1,60 @@
 // An exported bundle under LiteRT.js: the counterpart of caption.py.
 
 import { Tensor, loadAndCompile, loadLiteRt, supportsFeature } from "./litert/core.js";
+import { fetchFiles, fetchMetadata, totalSize } from "./download.js";
 import { openPhoto } from "./photo.js";
 import { squarePixels } from "./resize.js";
 import { describe, wordPieces } from "./text.js";
 
-const FORMAT_VERSIONS = [1, 2];
+const FORMAT_VERSIONS = [1, 2, 3];
+const VOCABULARY = "vocabulary.txt";
 
+/** `open`, `download` and `compile` come first, in that order. */
 export class Model {
   #metadata;
+  #runtime;
+  #modelFiles;
+  #contents;
   #pieces;
-  #compiled;
+  #compiled = new Map();
 
-  static async load(onProgress) {
-    const metadata = await (await get("metadata.json")).json();
+  static async open() {
+    const metadata = await fetchMetadata();
     if (!FORMAT_VERSIONS.includes(metadata.format_version)) {
       throw new Error("metadata.json is of another version. Keep the exported files together.");
     }
     const build = (await supportsFeature("relaxedSimd")) ? "internal" : "compat_internal";
-    const runtime = `litert/litert_wasm_${build}`;
-    const names = new Set(["encode", "search"].map((signature) => fileOf(metadata, signature)));
-    const files = await getAll([...names, "vocabulary.txt", `${runtime}.wasm`], metadata, onProgress);
-    self.Module = { wasmBinary: files.get(`${runtime}.wasm`) };
-    await loadLiteRt(new URL(`${runtime}.js`, import.meta.url).href);
-    const compiled = new Map();
-    for (const name of names) {
-      compiled.set(name, await loadAndCompile(files.get(name), { accelerator: "wasm" }));
-    }
-    const vocabulary = new TextDecoder().decode(files.get("vocabulary.txt"));
-    return new Model(metadata, wordPieces(vocabulary, metadata), compiled);
+    return new Model(metadata, `litert/litert_wasm_${build}`);
   }
 
-  constructor(metadata, pieces, compiled) {
-    [this.#metadata, this.#pieces, this.#compiled] = [metadata, pieces, compiled];
+  constructor(metadata, runtime) {
+    this.#metadata = metadata;
+    this.#runtime = runtime;
+    this.#modelFiles = new Set(["encode", "search"].map((signature) => fileOf(metadata, signature)));
+  }
+
+  get #fileNames() {
+    return [VOCABULARY, `${this.#runtime}.wasm`, ...this.#modelFiles];
+  }
+
+  get downloadSize() {
+    return totalSize(this.#fileNames, this.#metadata);
+  }
+
+  async download(onProgress) {
+    this.#contents = await fetchFiles(this.#fileNames, this.#metadata, onProgress);
+    self.Module = { wasmBinary: this.#contents.get(`${this.#runtime}.wasm`) };
+    await loadLiteRt(new URL(`${this.#runtime}.js`, import.meta.url).href).catch((error) => {
+      throw new Error(`LiteRT.js did not start (${error.message}). Check the connection, and try again.`);
+    });
+  }
+
+  async compile() {
+    this.#pieces = wordPieces(new TextDecoder().decode(this.#contents.get(VOCABULARY)), this.#metadata);
+    for (const name of this.#modelFiles) {
+      this.#compiled.set(name, await loadAndCompile(this.#contents.get(name), { accelerator: "wasm" }));
+    }
+    this.#contents.clear(); // The runtime has its own copy.
   }
 
   async caption(source, previewSide) {
@@ -68,38 +90,3 @@ const fileOf = (metadata, signature) => metadata.signatures[signature].file ?? m
 
 const mapValues = (object, change) =>
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
-
-/** The server is always asked whether a cached copy is current, or a new export would be mixed in. */
-async function get(name) {
-  const url = new URL(name, import.meta.url);
-  const response = await fetch(url, { cache: "no-cache" }).catch(() => {
-    throw new Error(`${name} could not be fetched. Check the connection, and reload the page.`);
-  });
-  if (!response.ok) {
-    throw new Error(`${name} is missing (${response.status}). Keep the exported files together.`);
-  }
-  return response;
-}
-
-/** Each name's bytes. Sizes come from the metadata, as a server that compresses states others. */
-async function getAll(names, metadata, onProgress) {
-  const responses = await Promise.all(names.map(get));
-  const sizes = names.map(
-    (name, index) =>
-      metadata.files?.[name]?.bytes ?? Number(responses[index].headers.get("Content-Length")),
-  );
-  const total = sizes.reduce((sum, size) => sum + size);
-  let loaded = 0;
-  const read = async (response, index) => {
-    const counter = new TransformStream({
-      transform(chunk, next) {
-        loaded += chunk.length;
-        onProgress({ loaded, total: Math.max(loaded, total) });
-        next.enqueue(chunk);
-      },
-    });
-    const content = await new Response(response.body.pipeThrough(counter)).arrayBuffer();
-    return [names[index], new Uint8Array(content)];
-  };
-  return new Map(await Promise.all(responses.map(read)));
-}

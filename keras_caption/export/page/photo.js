@@ -1,6 +1,6 @@
 // Decoding a photo as Python does: upright, on white, and without colour management.
 
-import { takeOrientation } from "./exif.js";
+import { takeOrientation } from "./orientation.js";
 
 // By EXIF orientation: where the stored x axis points when upright, then where the y axis does.
 const AXES = {

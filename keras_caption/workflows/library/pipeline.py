@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,8 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from keras_caption.backend import usable_cores
 from keras_caption.captions import Caption
-from keras_caption.data.images import PhotoError
+from keras_caption.images.photos import PhotoError
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -30,55 +30,57 @@ class Pace(NamedTuple):
 
 
 class Provider(Protocol):
-    """Whatever captions pixels. Making one is cheap, as a finished library needs no model."""
+    """Whatever captions photos. Making one is cheap, as a finished library needs no model."""
 
     @property
     def model_files(self) -> Sequence[Path]: ...
 
-    def start(self, photo_count: int) -> Pace:
+    def start(self, photos: Sequence[Path]) -> Pace:
         """Loads what it needs."""
 
     def read(self, photo: Path) -> Any:
-        """The pixels that `caption` takes, or a `PhotoError`. Many threads call it at once."""
+        """What `caption` takes, or a `PhotoError`. Many threads call it at once."""
 
-    def caption(self, pixels: list[Any]) -> list[list[Caption]]:
+    def caption(self, photos: list[Any], /) -> list[list[Caption]]:
         """Each photo's captions, best first."""
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def captioned(provider: Provider, photos: Sequence[Path]) -> Generator[Outcome, None, None]:
     """Each photo with its captions, or with the reason that it has none."""
-    if not photos:
-        return
-    batch_size, workers = provider.start(len(photos))
+    if photos:
+        pace = provider.start(photos)
+        yield from processed(provider.read, provider.caption, photos, pace)
 
-    def read(photo: Path) -> tuple[Path, Any]:
+
+def processed(
+    read: Callable[[Path], _Item],
+    work: Callable[[list[_Item]], Iterable[_Result]],
+    photos: Iterable[Path],
+    pace: Pace,
+) -> Generator[tuple[Path, _Result | PhotoError], None, None]:
+    """Each photo in order with its result, or with the error from `read` or `work`."""
+    batch_size, workers = pace
+
+    def read_one(photo: Path) -> tuple[Path, Any]:
         try:
-            return photo, provider.read(photo)
+            return photo, read(photo)
         except PhotoError as error:
             return photo, error
 
-    def caption(batch: list[tuple[Path, Any]]) -> list[Outcome]:
-        readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
+    def work_on(batch: list[tuple[Path, Any]]) -> list[tuple[Path, _Result | PhotoError]]:
+        readable = [item for _, item in batch if not isinstance(item, PhotoError)]
         try:
-            found = iter(provider.caption(readable) if readable else ())
+            results = iter(work(readable) if readable else ())
         except PhotoError as error:  # A server may refuse a photo that we can read.
             return [(photo, error) for photo, _ in batch]
-        return [
-            (p, pixels if isinstance(pixels, PhotoError) else next(found)) for p, pixels in batch
-        ]
+        return [(p, item if isinstance(item, PhotoError) else next(results)) for p, item in batch]
 
-    with closing(decoded(read, photos, ahead=2 * batch_size * workers)) as read_photos:
+    with closing(decoded(read_one, photos, ahead=2 * batch_size * workers)) as read_photos:
         batches = iter(lambda: list(itertools.islice(read_photos, batch_size)), [])
         if workers == 1:  # In this thread, so that Ctrl-C does not wait for a slow call.
-            yield from itertools.chain.from_iterable(map(caption, batches))
+            yield from itertools.chain.from_iterable(map(work_on, batches))
         else:
-            with closing(_in_threads(caption, batches, workers, ahead=2 * workers)) as outcomes:
+            with closing(_in_threads(work_on, batches, workers, ahead=2 * workers)) as outcomes:
                 yield from itertools.chain.from_iterable(outcomes)
 
 

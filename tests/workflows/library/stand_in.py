@@ -1,17 +1,29 @@
 """A provider that needs no model, and small libraries for it to caption."""
 
 import csv
+import itertools
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from keras_caption.captions import Caption
-from keras_caption.data.images import load_pixels
-from keras_caption.workflows.library.destinations import Files
+from keras_caption.images.folders import find_photos
+from keras_caption.images.photos import load_pixels
 from keras_caption.workflows.library.job import caption_photos
-from keras_caption.workflows.library.photos import find_photos
 from keras_caption.workflows.library.pipeline import Pace
-from keras_caption.workflows.library.wording import Wording
+from keras_caption.workflows.library.run_options import LibraryOptions
+from keras_caption.workflows.library.table import REPLACED_FILE
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+_CLOCK = itertools.count(int(time.time()) + 10**5)
 
 
 @dataclass
@@ -21,6 +33,8 @@ class ShadeReader:
     text: str = "shade {}"
     pace: Pace = Pace()
     has_confidence: bool = True
+    keywords: tuple[str, ...] | None = None
+    meanwhile: Callable[[], object] = lambda: None  # happens while the model loads
     stop_after: int | None = None
     seen: list[int] = field(default_factory=list)
     started: bool = False
@@ -28,6 +42,7 @@ class ShadeReader:
 
     def start(self, photo_count):
         self.started = True
+        self.meanwhile()
         return self.pace
 
     def read(self, photo):
@@ -40,7 +55,7 @@ class ShadeReader:
         self.seen += shades
         confidences = [shade / 100 if self.has_confidence else None for shade in shades]
         return [
-            [Caption(self.text.replace("{}", str(shade)), shade - 100.0, confidence)]
+            [Caption(self.text.replace("{}", str(shade)), shade - 100.0, confidence, self.keywords)]
             for shade, confidence in zip(shades, confidences, strict=True)
         ]
 
@@ -53,12 +68,40 @@ def write_photos(folder, shades):
     return folder
 
 
-def run(paths, provider=None, prefix="", min_confidence=None, **files):
-    photos, _ = find_photos(paths if isinstance(paths, list) else [paths])
-    wording = Wording(prefix, min_confidence)
-    return caption_photos(photos, provider or ShadeReader(), Files(**files), wording, lambda *_: 0)
+def run(paths, provider=None, **options):
+    photos, provider = find_photos(paths).photos, provider or ShadeReader()
+    return caption_photos(photos, provider, LibraryOptions(**options), lambda *_: None)
 
 
 def csv_rows(path, separator=","):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.reader(file, delimiter=separator))
+
+
+def column(path, name="caption"):
+    """One column of a CSV table, by the photo's name."""
+    header, *rows = csv_rows(path)
+    return {row[0]: row[header.index(name)] for row in rows}
+
+
+def edit(path, old, new, times=1):
+    """As in a text editor, a moment after whatever went before."""
+    content = path.read_bytes()
+    assert old.encode() in content
+    path.write_bytes(content.replace(old.encode(), new.encode(), times))
+    touch(path)
+
+
+def touch(path):
+    later = next(_CLOCK)
+    os.utime(path, (later, later))
+
+
+def put_aside(folder):
+    return [row[1] for path in folder.rglob(REPLACED_FILE) for row in csv_rows(path)[1:]]
+
+
+def program(name, *arguments):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not on the PATH")
+    return subprocess.check_output([name, *map(str, arguments)])

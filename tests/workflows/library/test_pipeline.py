@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from keras_caption.data.images import PhotoError
 from keras_caption.errors import CaptionError
+from keras_caption.images.photos import PhotoError
 from keras_caption.workflows.library.pipeline import Pace, captioned
 from tests.workflows.library.stand_in import ShadeReader, csv_rows, run, write_photos
 

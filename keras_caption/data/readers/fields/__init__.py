@@ -1,1 +1,0 @@
-"""Deciding from the evidence what each field of a table means."""

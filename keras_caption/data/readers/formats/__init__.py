@@ -1,1 +1,0 @@
-"""Turning files into tables of records. What a field means is left to `fields`."""

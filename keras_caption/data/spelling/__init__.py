@@ -1,1 +1,0 @@
-"""How captions were written: `sentences` reads them, `learning` counts, and `stored` remembers."""

@@ -1,0 +1,92 @@
+"""Comparing an export with the Keras model that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from keras_caption.captions import Caption
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.errors import CaptionError
+from keras_caption.export.pipeline import Pipeline
+from keras_caption.images.pixels import square_pixels
+from keras_caption.layers.features import Features
+from keras_caption.tokens import UNKNOWN
+
+_ROUNDING = 0.01  # of a score in float32
+_QUANTISED_SCORE_ERROR = 0.15
+_QUANTISED_SEARCH_LOSS = 0.5
+_QUANTISED_SIMILARITY = 0.8
+
+
+def probe_pixels(size: int) -> np.ndarray:
+    """Four pictures of coloured patches, from coarse to fine: uint8 `[4, size, size, 3]`."""
+    random = np.random.RandomState(0)
+    patches = [random.randint(0, 256, (side, side, 3), np.uint8) for side in (2, 3, 6, 12)]
+    return np.stack([square_pixels(Image.fromarray(colours), size) for colours in patches])
+
+
+def same_captions(
+    model: Pipeline, settings: SearchSettings, pixels: np.ndarray, exported: Sequence[Caption]
+) -> None:
+    """Each caption must be Keras's best, or tie with it, and have Keras's score.
+
+    One may differ, as a near-tie early in the search can send it another way.
+    """
+    with tf.device("CPU"):  # A GPU multiplies with fewer digits.
+        beams = model.generator.search(model.expected_features(pixels), settings)
+    wrong = [
+        f"{found.text!r} ({found.score:.3f}) for {beam[0].text!r} ({beam[0].score:.3f})"
+        for found, beam in zip(exported, beams, strict=True)
+        if not (found.text in dict(beam) and abs(found.score - beam[0].score) <= _ROUNDING)
+    ]
+    if len(wrong) > 1 or not np.isfinite([found.score for found in exported]).all():
+        raise _mismatch(f"it writes {wrong[0]}")
+
+
+def similar_features(model: Pipeline, pixels: np.ndarray, features: np.ndarray) -> None:
+    """A quantised encoder's features must point the way that Keras's do."""
+    standardized = model.generator.standardize(model.expected_features(pixels))
+    expected = np.asarray(standardized.pack(), np.float64)
+    lengths = np.linalg.norm(expected) * np.linalg.norm(features.astype(np.float64))
+    if not np.vdot(expected, features) > _QUANTISED_SIMILARITY * lengths:
+        raise _mismatch("its encoder gives other features", quantised=True)
+
+
+def similar_search(
+    model: Pipeline,
+    settings: SearchSettings,
+    features: np.ndarray,
+    tokens: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """A quantised search may choose other words, so Keras judges its captions `[images, time]`.
+
+    They must have about the score that the export claims, and about that of Keras's own.
+    """
+    generator, inputs = model.generator, Features.unpack(tf.constant(features))
+    is_name = tokens >= len(generator.vocabulary)
+    readable = tf.constant(np.where(is_name, UNKNOWN, tokens)[:, None])
+    judged = generator.score_graph(inputs, readable, settings)[:, 0]
+    own_tokens, best = (part[:, 0] for part in generator.search_graph(inputs, settings))
+    # A caption keeps its score when a word is put into it, so only Keras's own is known.
+    judged = np.where(is_name.any(axis=1), best, judged)
+    if generator.learned_words.lexicon.terms:
+        judged = np.where((tokens == own_tokens.numpy()).all(axis=1), best, judged)
+    error, loss = np.median(np.abs(scores - judged)), np.median(best - judged)
+    if not (error <= _QUANTISED_SCORE_ERROR and loss <= _QUANTISED_SEARCH_LOSS):
+        raise _mismatch(
+            f"its scores are off by {error:.2f}, and its captions worse by {loss:.2f}",
+            quantised=True,
+        )
+
+
+def _mismatch(finding: str, quantised: bool = False) -> CaptionError:
+    remedy = "Quantise less, or try" if quantised else "Try"
+    return CaptionError(
+        f"The export was discarded because it does not match the Keras model: {finding}. "
+        f"{remedy} another version of TensorFlow than {tf.__version__}."
+    )

@@ -1,0 +1,1 @@
+"""Finding and decoding photos. Loads no TensorFlow."""

@@ -1,0 +1,1 @@
+"""Tokens, the vocabulary, spelling, and what is known of English."""
