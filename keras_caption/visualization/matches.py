@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
-import jinja2
 from PIL import Image
 
-from keras_caption.files import PathLike, atomic_path
-from keras_caption.outputs import is_marked, marker
+from keras_caption.files import PathLike
+from keras_caption.outputs import is_marked
+from keras_caption.visualization.pages import bare_jpeg, in_base64, write_page
 
 THUMBNAIL_SIDE = 480
 
@@ -32,9 +30,7 @@ class Card(NamedTuple):
     @classmethod
     def of(cls, photo: Image.Image, name: str, score: float | None) -> Card:
         photo.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        photo.info.clear()  # A shared page should not carry the photos' comments.
-        photo.save(jpeg := io.BytesIO(), "JPEG", quality=75)
-        thumbnail = base64.b64encode(jpeg.getvalue()).decode()
+        thumbnail = in_base64(bare_jpeg(photo, quality=75))
         return cls(name, quote(os.fsencode(name)), thumbnail, photo.width / photo.height, score)
 
 
@@ -42,18 +38,4 @@ def write_matches_page(
     path: PathLike, query: str | Card, cards: Sequence[Card], compared: int
 ) -> None:
     """`query` is a text or a photo."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("keras_caption.visualization", "."),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    pieces = environment.get_template("matches.html").generate(
-        marker=marker(_KIND), query=query, cards=cards, compared=compared
-    )
-    # "replace" is for file names that are not valid Unicode.
-    with (
-        atomic_path(path) as partial,
-        partial.open("w", encoding="utf-8", errors="replace") as page,
-    ):
-        page.writelines(pieces)
+    write_page(path, "matches.html", _KIND, query=query, cards=cards, compared=compared)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
-from keras_caption.files import PathLike, atomic_path
+from keras_caption.files import PathLike
 from keras_caption.metrics.formatting import comparison_rows, invented_words, score_rows
-from keras_caption.outputs import is_marked, marker, mentions
+from keras_caption.outputs import is_marked, mentions
 from keras_caption.visualization.attention import relative_maps
 from keras_caption.visualization.drawing import fitted
+from keras_caption.visualization.pages import bare_jpeg, in_base64, resource, write_page
 
 _THUMBNAIL_SIDE = 300
 
@@ -86,16 +82,11 @@ def write_report(
     If `scores` has `against`, the page compares the two models that `names` names.
     """
     cards, against = list(map(_card, items)), scores.get("against")
-    script = _resource("search.js") + _resource("report.js")
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_resource),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    pieces = environment.get_template("comparison.html" if against else "report.html").generate(
-        marker=marker("report"),
+    write_page(
+        path,
+        "comparison.html" if against else "report.html",
+        "report",
+        scripts=("search.js", "report.js"),
         title=title,
         scores=scores,
         rows=comparison_rows(scores) if against else score_rows(scores),
@@ -103,33 +94,22 @@ def write_report(
         warnings=warnings,
         names=names,
         cards=cards,
-        style=_resource("report.css"),
-        script=script,
-        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+        style=resource("report.css"),
     )
-    # "replace" is for file names that are not valid Unicode.
-    with (
-        atomic_path(path) as partial,
-        partial.open("w", encoding="utf-8", errors="replace") as page,
-    ):
-        page.writelines(pieces)
 
 
 def _card(item: ReportItem) -> _Card:
     thumbnail = fitted(item.photo, min(_THUMBNAIL_SIDE, max(item.photo.size)))
-    thumbnail.info.clear()  # A shared report should not carry the photos' comments.
-    jpeg = io.BytesIO()
-    thumbnail.save(jpeg, "JPEG", quality=70, optimize=True)
     word_maps, grid_columns = [], 0
     if item.attention is not None:
         grids = np.round(255 * relative_maps(item.attention, item.words)).astype(np.uint8)
         word_maps = [
-            (word, _base64(grid.tobytes())) for word, grid in zip(item.words, grids, strict=True)
+            (word, in_base64(grid.tobytes())) for word, grid in zip(item.words, grids, strict=True)
         ]
         grid_columns = grids.shape[2]
     return _Card(
         name=item.name,
-        thumbnail=_base64(jpeg.getvalue()),
+        thumbnail=in_base64(bare_jpeg(thumbnail, quality=70)),
         size=thumbnail.size,
         own=Scored(item.caption, item.score, item.confidence, item.invented),
         against=item.against,
@@ -137,11 +117,3 @@ def _card(item: ReportItem) -> _Card:
         word_maps=word_maps,
         grid_columns=grid_columns,
     )
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode("ascii")
-
-
-def _resource(name: str) -> str:
-    return resources.files("keras_caption.visualization").joinpath(name).read_text(encoding="utf-8")

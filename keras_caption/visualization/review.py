@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
-import io
 import math
 import os
 import re
@@ -12,14 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-from PIL import Image
-
-from keras_caption.files import PathLike, atomic_path, is_stream
+from keras_caption.files import PathLike, is_stream
 from keras_caption.images.photos import PhotoError, open_photo
 from keras_caption.metadata.authorship import Entry
-from keras_caption.outputs import is_marked, marker, mentions
+from keras_caption.outputs import is_marked, mentions
 from keras_caption.visualization.drawing import fitted
+from keras_caption.visualization.pages import bare_jpeg, in_base64, write_page
 
 # About 60 MB. The page shows later photos from their own files.
 MOST_THUMBNAILS = 5000
@@ -46,9 +42,10 @@ def thumbnailer(photos: Sequence[Path]) -> Callable[[Path], bytes]:
     def thumbnail(photo: Path) -> bytes:
         side = _THUMBNAIL_SIDE if photo.suffix.lower() in _SHOWN_BY_BROWSERS else large
         try:
-            return _jpeg(open_photo(photo, at_least=side), side)
+            image = open_photo(photo, at_least=side)
         except PhotoError:  # Its caption is from an earlier run.
             return b""
+        return bare_jpeg(fitted(image, min(side, max(image.size))), quality=60)
 
     return thumbnail
 
@@ -57,38 +54,20 @@ def write_review_page(
     path: PathLike, items: Sequence[ReviewItem], thumbnails: Iterable[bytes]
 ) -> None:
     """`thumbnails` are those of the first items. A photo without one is shown from its file."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("keras_caption.visualization", "."),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    script = "\n".join(
-        environment.get_template(name).render() for name in ("search.js", "review.js")
-    )
-    pieces = environment.get_template("review.html").generate(
-        marker=marker("review"),
+    write_page(
+        path,
+        "review.html",
+        "review",
+        scripts=("search.js", "review.js"),
         items=list(map(_fields, items)),
-        thumbnails=(base64.b64encode(jpeg).decode() for jpeg in thumbnails),
+        thumbnails=map(in_base64, thumbnails),
         page_id=_page_id(Path(path)),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as page:
-        page.writelines(pieces)
 
 
 def _fields(item: ReviewItem) -> list[Any]:
     entry = item.entry
     return [item.name, entry.text, entry.confidence, entry.keywords, str(entry.stamp)]
-
-
-def _jpeg(photo: Image.Image, side: int) -> bytes:
-    small = fitted(photo, min(side, max(photo.size)))
-    small.info.clear()
-    jpeg = io.BytesIO()
-    small.save(jpeg, "JPEG", quality=60, optimize=True)
-    return jpeg.getvalue()
 
 
 def _page_id(path: Path) -> str:

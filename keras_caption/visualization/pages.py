@@ -1,0 +1,57 @@
+"""Writing an HTML page that holds its own styles, scripts and photos."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from keras_caption.files import PathLike, atomic_path
+from keras_caption.outputs import marker
+
+
+def write_page(
+    path: PathLike, template: str, kind: str, scripts: Sequence[str] = (), **values: Any
+) -> None:
+    """Besides `values`, the template gets the `marker` of its kind, `script` and `script_hash`."""
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(resource),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    script = "".join(map(resource, scripts))
+    pieces = environment.get_template(template).generate(
+        marker=marker(kind),
+        script=script,
+        script_hash=in_base64(hashlib.sha256(script.encode()).digest()),
+        **values,
+    )
+    # "replace" is for file names that are not valid Unicode.
+    with (
+        atomic_path(path) as partial,
+        partial.open("w", encoding="utf-8", errors="replace") as page,
+    ):
+        page.writelines(pieces)
+
+
+def bare_jpeg(thumbnail: Image.Image, quality: int) -> bytes:
+    """Clears the thumbnail's `info`, as a shared page should not carry the photos' comments."""
+    thumbnail.info.clear()
+    thumbnail.save(jpeg := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    return jpeg.getvalue()
+
+
+def in_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode("ascii")
+
+
+def resource(name: str) -> str:
+    return resources.files("keras_caption.visualization").joinpath(name).read_text(encoding="utf-8")
