@@ -141,17 +141,9 @@ class NamedBackbone:
     def network(self) -> keras.Model:
         if self.private is not None:
             return self.private
-        if self._shared is None:
-            with _LOADING:
-                network, weights = networks.pretrained(self.spec)
-            known, found = self.known_fingerprint, self._with_preprocessing(weights)
-            if known and not migrations.fingerprint_matches(known, found, network.weights):
-                raise CaptionError(
-                    f"The weights of {self.spec.source} on this machine ({found}) are not those "
-                    f"the model was trained with ({known}). Delete the cached download and try "
-                    "again, or use a copy of the model that was saved with include_encoder=True."
-                )
-            self._shared, self.known_fingerprint = network, found
+        with _LOADING:
+            if self._shared is None:
+                self._shared, self.known_fingerprint = self._load_shared()
         return self._shared
 
     def make_private(self, keep_weights: bool) -> None:
@@ -176,6 +168,17 @@ class NamedBackbone:
 
     def get_config(self) -> None:
         """The name says it all."""
+
+    def _load_shared(self) -> tuple[keras.Model, str]:
+        network, weights = networks.pretrained(self.spec)
+        known, found = self.known_fingerprint, self._with_preprocessing(weights)
+        if known and not migrations.fingerprint_matches(known, found, network.weights):
+            raise CaptionError(
+                f"The weights of {self.spec.source} on this machine ({found}) are not those "
+                f"the model was trained with ({known}). Delete the cached download and try "
+                "again, or use a copy of the model that was saved with include_encoder=True."
+            )
+        return network, found
 
     def _with_preprocessing(self, weights: str) -> str:
         return fingerprint.short_digest(weights, dataclasses.astuple(self.preprocessing))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -23,7 +22,6 @@ from keras_caption.images.photos import is_one_photo, open_photo
 from keras_caption.images.pixels import square_pixels
 
 _PHOTOS_AT_ONCE = 16
-_LOADING = threading.Lock()  # Threads that begin together load a backbone once.
 
 
 class Member(Protocol):
@@ -87,8 +85,7 @@ class Captioning:
         scaled = ({size: square_pixels(image, size) for size in sizes} for image in opened(photos))
         while batch := list(itertools.islice(scaled, _PHOTOS_AT_ONCE)):
             encoded: dict[Any, np.ndarray] = {}
-            with _LOADING:
-                keys = [(id(each.network()), each.feature_shape) for each in self._encoders]
+            keys = [(id(each.network()), each.feature_shape) for each in self._encoders]
             for key, encoder in zip(keys, self._encoders, strict=True):
                 if key not in encoded:
                     pixels = np.stack([photo[encoder.image_size] for photo in batch])
