@@ -105,7 +105,7 @@ class Served:
         self._sources, self._image_of_row = sources, image_of_row
         self._earlier, self._lately = np.zeros((2, len(image_of_row)), bool)
 
-    def note(self, rows: np.ndarray | slice) -> None:
+    def note(self, rows: np.ndarray) -> None:
         self._lately[rows] = True
 
     def note_all(self) -> None:

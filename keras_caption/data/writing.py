@@ -34,10 +34,6 @@ logger = logging.getLogger(__name__)
 _MAX_THREADS = 4
 # Options that came later enter a cache key only when set, so that older caches are still found.
 _OPTIONS_IN_EVERY_KEY = 5
-
-
-logger = logging.getLogger(__name__)
-
 _IMAGES_FOR_VALIDATION = 4
 
 

@@ -179,12 +179,11 @@ class Namer:
         by_cue = [self.bank.ids.get(cue.text.removeprefix("a "), 0) for cue in self.bank.cues]
         as_names = self._by_token(dict(enumerate(by_cue, self._first_cue)))
         name, everything = sight.best(self._worth, 1)[0], np.ones(self._total, bool)
-        medium = self._cue(sight, MEDIUM, name, everything, any_model=True)
-        medium *= _ones(~self._is(PAGE, name))
+        no_page = _ones(~self._is(PAGE, name))
+        medium = self._cue(sight, MEDIUM, name, everything, any_model=True) * no_page
         place = self._cue(sight, PLACE, name, everything, any_model=True)
-        place *= _ones(~self._is(PAGE, name) & (medium == 0))
-        person = self.bank.ids.get(PERSON, 0) * _ones(sight.person > PERHAPS_A_PERSON)
-        person *= _ones(~self._is(PAGE, name))
+        place *= no_page * _ones(medium == 0)
+        person = self.bank.ids.get(PERSON, 0) * _ones(sight.person > PERHAPS_A_PERSON) * no_page
         cued = tf.concat([tf.gather(as_names, tf.concat([medium, place], axis=1)), person], axis=1)
         names = tf.concat([cued, sight.names, nouns], axis=1)
         chances = [0.6 * tf.cast(cued > 0, tf.float32), likely, 0.5 * tf.cast(shown, tf.float32)]

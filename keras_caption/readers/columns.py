@@ -283,8 +283,7 @@ def choose_captions(
         chosen = _by_evidence(table, in_language or free, fields)
     else:
         chosen = _by_option(table, fields, options.caption_column)
-    if table.overflow and table.fields[-1] not in chosen.fields:
-        raise CaptionError(f"{table}, {table.overflow}.")
+    _check_overflow(table, chosen.fields)
     return chosen
 
 
@@ -311,9 +310,13 @@ def choose_results(
         )
     if len(found) > 1:
         raise unclear(table, "result", found)
-    if table.overflow and table.fields[-1] != found[0].name:
-        raise CaptionError(f"{table}, {table.overflow}.")
+    _check_overflow(table, [found[0].name])
     return found[0]
+
+
+def _check_overflow(table: Table, captions: Sequence[str]) -> None:
+    if table.overflow and table.fields[-1] not in captions:
+        raise CaptionError(f"{table}, {table.overflow}.")
 
 
 def _by_option(table: Table, fields: Sequence[Field], choice: str) -> Captions:

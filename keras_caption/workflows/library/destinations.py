@@ -69,7 +69,8 @@ class _Places:
         ]
 
     def standing(self) -> Entry | None:
-        entries = [entry for entry in self.entries if entry not in self.disputed]
+        disputed = self.disputed
+        entries = [entry for entry in self.entries if entry not in disputed]
         return authorship.standing(entries, self.fingerprint)
 
 

@@ -6,6 +6,7 @@ begun anew, and one that cannot be written costs time but no result.
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import sqlite3
@@ -214,11 +215,8 @@ class EncodeOnce(NamedTuple):
 
 def content_digest(path: Path) -> bytes:
     """Not proof against forgery, but as quick as reading the file."""
-    digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while piece := file.read(2**18):
-            digest.update(piece)
-    return digest.digest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
 def _has_summary(entry: Entry | None) -> bool:
