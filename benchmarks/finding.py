@@ -27,8 +27,8 @@ from timing import seconds
 import keras_caption as kc
 from keras_caption.cli.options import positive
 from keras_caption.images.folders import find_photos
-from keras_caption.workflows.library.conversions import QuantisedTextTower
-from keras_caption.workflows.library.finding import default_encoder, summaries
+from keras_caption.library.conversions import QuantisedTextTower
+from keras_caption.library.finding import default_encoder, summaries
 
 PHOTOS_IN_A_FOLDER = 200
 

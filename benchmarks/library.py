@@ -29,9 +29,9 @@ from pathlib import Path
 import keras_caption as kc
 from keras_caption.backend import usable_cores
 from keras_caption.cli.options import positive
-from keras_caption.files import cache_folder
 from keras_caption.images.folders import find_images
 from keras_caption.presets import DEFAULT_PRESET
+from keras_caption.storage.files import cache_folder
 
 
 @dataclass

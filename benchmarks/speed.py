@@ -25,7 +25,7 @@ from tutorial_baseline import TutorialModel
 import keras_caption as kc
 from keras_caption.data.feature_cache import parse_features, write_features
 from keras_caption.data.stream import Stream, plan_rows
-from keras_caption.tokens import END
+from keras_caption.text.tokens import END
 
 # How many of Flickr8k's 30,000 training captions have 1, 2, 3, ... words.
 LENGTH_COUNTS = (

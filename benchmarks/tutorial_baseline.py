@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from keras.layers import Dense, Dropout, Embedding, LSTMCell
 
-from keras_caption.tokens import END, PAD, START
+from keras_caption.text.tokens import END, PAD, START
 
 
 class TutorialModel:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from keras_caption.errors import CaptionError
     from keras_caption.export.client import ServingClient
     from keras_caption.layers.decoder import Decoder
+    from keras_caption.library.api import caption_library
+    from keras_caption.library.finding import find
     from keras_caption.models.bidirectional import BidirectionalLSTM
     from keras_caption.models.captioner import Captioner
     from keras_caption.models.config import load
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from keras_caption.text.vocabulary import Vocabulary
     from keras_caption.training.schedules import ScheduledSampling
     from keras_caption.workflows.evaluation import evaluate
-    from keras_caption.workflows.library.api import caption_library
-    from keras_caption.workflows.library.finding import find
     from keras_caption.workflows.scoring import score
 
 __version__ = "0.4.0"
@@ -46,9 +46,9 @@ _MODULES = {
     "ShowAttendAndTell": "models",
     "TransformerCaptioner": "models",
     "Vocabulary": "text.vocabulary",
-    "caption_library": "workflows.library.api",
+    "caption_library": "library.api",
     "evaluate": "workflows.evaluation",
-    "find": "workflows.library.finding",
+    "find": "library.finding",
     "load": "models",
     "prepare": "data.prepared",
     "score": "workflows.scoring",

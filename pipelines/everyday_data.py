@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from keras_caption.files import write_text
+from keras_caption.storage.files import write_text
 
 # In the order in which they are drawn from each source.
 TRAINING_COUNTS = {"captioned": 39_837, "uncaptioned": 5_000, "text": 32_979}

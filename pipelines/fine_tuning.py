@@ -12,7 +12,7 @@ from commands import keras_caption
 from everyday import scored
 
 import keras_caption as kc
-from keras_caption.files import write_text
+from keras_caption.storage.files import write_text
 
 EVERY = 20  # of the 6,000 training photos
 RUNS = {"not-rehearsed": [], "rehearsed": ["--rehearsal"]}

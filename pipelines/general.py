@@ -34,13 +34,13 @@ from wordnet import WordNet
 import keras_caption as kc
 from keras_caption.data.prepared import PreparedData
 from keras_caption.decoding.confidence import SIGNALS
-from keras_caption.files import atomic_path
 from keras_caption.images.folders import find_images
 from keras_caption.layers import name_bank
 from keras_caption.layers.name_bank import Cue, Name, NameBank
+from keras_caption.learning.names import PROMPT, embed
 from keras_caption.metrics.scores import image_scores
 from keras_caption.models.captioning import Captioning
-from keras_caption.naming.names import PROMPT, embed
+from keras_caption.storage.files import atomic_path
 from keras_caption.text.english import takes_an
 from keras_caption.training.calibrating import RIGHT_CIDER, logistic_regression
 

@@ -16,8 +16,8 @@ from commands import keras_caption
 
 import keras_caption as kc
 from keras_caption.data.prepared import PreparedData
-from keras_caption.files import write_text
 from keras_caption.metrics.scores import bootstrap_interval
+from keras_caption.storage.files import write_text
 
 _BLSTM = "--architecture blstm --epochs 5 --units 192 --embedding-dim 192"
 RUNS = {

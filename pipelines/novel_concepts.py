@@ -20,11 +20,11 @@ from matplotlib.figure import Figure
 
 import keras_caption as kc
 from keras_caption.data.prepared import PreparedData
-from keras_caption.files import write_text
-from keras_caption.manifest import Entry
+from keras_caption.learning.lesson import Lesson
 from keras_caption.metrics.concepts import mentions, plain_words, word_scores
 from keras_caption.metrics.scores import score_captions
-from keras_caption.naming.lesson import Lesson
+from keras_caption.storage.files import write_text
+from keras_caption.storage.manifest import Entry
 from keras_caption.text.tokenizer import count_words
 from keras_caption.workflows.evaluation import write_captions
 

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import keras_caption as kc
-from keras_caption.architectures import ARCHITECTURES
 from keras_caption.encoders.registry import ENCODERS, EncoderSpec
 from keras_caption.images.photos import load_pixels
+from keras_caption.presets.architectures import ARCHITECTURES
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

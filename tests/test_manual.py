@@ -13,14 +13,15 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption import migrations, presets
+from keras_caption import presets
 from keras_caption.cli.main import build_parser, main
 from keras_caption.encoders.registry import ENCODERS
 from keras_caption.encoders.siglip.text import BRIDGE_FILE
 from keras_caption.encoders.text import Bridge, TextEncoder
 from keras_caption.presets import PRESETS, model_path
+from keras_caption.storage import migrations
 from tests import support
-from tests.naming import banks
+from tests.learning import banks
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -53,7 +54,7 @@ def stand_in_encoders(monkeypatch):
         builders = {"builder": f"{__name__}:stand_in_network", "text_builder": text}
         monkeypatch.setitem(ENCODERS, name, dataclasses.replace(ENCODERS[name], **builders))
     monkeypatch.setattr(migrations, "fingerprint_matches", lambda *arguments: True)
-    tower = "keras_caption.workflows.library.finding.QuantisedTextTower"
+    tower = "keras_caption.library.finding.QuantisedTextTower"
     monkeypatch.setattr(tower, lambda: lambda text: np.ones(ENCODERS["tiny"].channels))
 
 
@@ -64,7 +65,7 @@ def small_default_preset(tmp_path_factory, monkeypatch):
     files = {name: model_path(name) for name in PRESETS}
     files["everyday"] = files["everyday-small"] = support.FIXTURES / "models-v2" / "summary.keras"
     files["general"] = support.FIXTURES / "models-v3" / "named.keras"
-    monkeypatch.setattr("keras_caption.naming.names.embed", banks.embed)
+    monkeypatch.setattr("keras_caption.learning.names.embed", banks.embed)
     for name, file in files.items():
         (folder / f"{name}.keras").symlink_to(file)
     monkeypatch.setattr(presets, "FOLDER", folder)

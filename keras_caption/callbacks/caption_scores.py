@@ -12,10 +12,10 @@ import numpy as np
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.generator import IMAGES_AT_ONCE
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
 from keras_caption.metrics.bootstrap import FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.scores import score_captions
 from keras_caption.models.fit_run import ScoringCallback
+from keras_caption.storage.files import PathLike
 from keras_caption.training.strategies import workers_of
 
 _FEWEST_IMAGES_TO_WARN = 5

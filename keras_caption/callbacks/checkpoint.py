@@ -14,11 +14,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_caption import migrations
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike, atomic_path, locked
 from keras_caption.models.fit_run import FitRun, ResumingCallback
 from keras_caption.models.weights import optimizer_slots, weight_names
+from keras_caption.storage import migrations
+from keras_caption.storage.files import PathLike, atomic_path, locked
 from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.strategies import workers_of
 

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_caption.captions import Caption
 from keras_caption.cli import options
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
+from keras_caption.text.caption import Caption
 
 if TYPE_CHECKING:
-    from keras_caption.workflows.library.job import Summary
-    from keras_caption.workflows.library.pipeline import Provider
-    from keras_caption.workflows.library.run_options import LibraryOptions
+    from keras_caption.library.job import Summary
+    from keras_caption.library.pipeline import Provider
+    from keras_caption.library.run_options import LibraryOptions
 
 _SETTINGS = ("ensemble", "include", "sample", "temperature", "top_k", "top_p", "seed")
 
@@ -74,9 +74,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """A photo that cannot be read is named and costs no other its caption; the exit code is 1."""
     from keras_caption.images.folders import find_photos
-    from keras_caption.workflows.library.job import caption_photos
-    from keras_caption.workflows.library.providers import KerasProvider
-    from keras_caption.workflows.library.run_options import LibraryOptions
+    from keras_caption.library.job import caption_photos
+    from keras_caption.library.providers import KerasProvider
+    from keras_caption.library.run_options import LibraryOptions
 
     names = tuple(field.name for field in dataclasses.fields(LibraryOptions))
     wanted = LibraryOptions(**options.given(arguments, names))
@@ -96,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         _say(found.passed_over_line())
         return int(bool(found.problems))
     if arguments.attention and isinstance(provider, KerasProvider):
-        from keras_caption.workflows.library.attention_folder import AttentionFolder
+        from keras_caption.library.attention_folder import AttentionFolder
 
         pictures = AttentionFolder(arguments.attention, photos, provider.attention_picture)
         photos = pictures.photos
@@ -122,7 +122,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _provider(arguments: argparse.Namespace, wanted: LibraryOptions) -> Provider:
-    from keras_caption.workflows.library.api import provider_for
+    from keras_caption.library.api import provider_for
 
     check_whole_number("--num-captions", arguments.num_captions, 1, MAX_BEAM_WIDTH)
     server = None

@@ -6,8 +6,8 @@ import argparse
 import logging
 
 from keras_caption.cli import options
-from keras_caption.manifest import SPLITS
 from keras_caption.presets import DEFAULT_PRESET, model_path
+from keras_caption.storage.manifest import SPLITS
 
 logger = logging.getLogger(__name__)
 

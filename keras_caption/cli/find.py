@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """A photo that cannot be read is named and left out; the exit code is then 1."""
-    from keras_caption.workflows.library.finding import USUAL_TOP, rank
+    from keras_caption.library.finding import USUAL_TOP, rank
 
     text, paths = arguments.text, arguments.paths
     if arguments.like is not None:

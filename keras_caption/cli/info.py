@@ -7,8 +7,8 @@ from typing import Any
 
 from keras_caption.cli import options
 from keras_caption.metrics.formatting import format_scores
-from keras_caption.model_file import is_calibrated, read_config
 from keras_caption.presets import model_path
+from keras_caption.storage.model_file import is_calibrated, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from keras_caption.cli import options
 from keras_caption.errors import CaptionError
-from keras_caption.outputs import Output, check_outputs
+from keras_caption.storage.outputs import Output, check_outputs
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _learn(arguments: argparse.Namespace) -> None:
 
 def _propose(arguments: argparse.Namespace) -> None:
     data, model = options.load_data(arguments), options.load_model(arguments)
-    from keras_caption.naming.lesson import propose_words
+    from keras_caption.learning.lesson import propose_words
 
     proposed = propose_words(model.vocabulary, data)
     if not proposed:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from keras_caption.backend import require_tensorflow
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
-from keras_caption.model_file import read_config
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
+from keras_caption.storage.model_file import read_config
 
 if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from keras_caption.cli import options
-from keras_caption.manifest import SPLITS
+from keras_caption.storage.manifest import SPLITS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

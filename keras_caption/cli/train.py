@@ -8,19 +8,19 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from keras_caption.architectures import (
-    ARCHITECTURES,
-    DEFAULT_ARCHITECTURE,
-    MAX_WIDTH,
-    SUMMARY_ARCHITECTURE,
-)
 from keras_caption.backend import require_tensorflow
 from keras_caption.cli import options
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.registry import DEFAULT_ENCODER, ENCODERS, TEXT_ENCODER
 from keras_caption.errors import CaptionError
-from keras_caption.model_file import read_config
 from keras_caption.presets import model_path
+from keras_caption.presets.architectures import (
+    ARCHITECTURES,
+    DEFAULT_ARCHITECTURE,
+    MAX_WIDTH,
+    SUMMARY_ARCHITECTURE,
+)
+from keras_caption.storage.model_file import read_config
 
 _HIGHEST = {"epochs": 1_000_000, "units": MAX_WIDTH, "embedding_dim": MAX_WIDTH}
 _VOCABULARY = ("min_count", "max_words", "tokenizer")

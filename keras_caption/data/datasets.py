@@ -16,7 +16,7 @@ from keras_caption.data.spec import DatasetSpec, Examples, Provenance, Served, S
 from keras_caption.data.stream import Batch, ReadImages, Stream, default_batch_size, plan_rows
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import load_pixels
-from keras_caption.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
+from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
 
 logger = logging.getLogger(__name__)
 

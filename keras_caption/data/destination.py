@@ -10,8 +10,8 @@ from pathlib import Path
 from keras_caption.data.shards import read_checked, stored_entries
 from keras_caption.data.sources import Contents
 from keras_caption.errors import CaptionError
-from keras_caption.files import LOCK_FILE, PathLike, write_text
-from keras_caption.manifest import (
+from keras_caption.storage.files import LOCK_FILE, PathLike, write_text
+from keras_caption.storage.manifest import (
     FORMAT,
     MANIFEST_FILE,
     Entry,
@@ -19,7 +19,7 @@ from keras_caption.manifest import (
     parse_manifest,
     shard_files,
 )
-from keras_caption.outputs import Output, check_outputs, mentions
+from keras_caption.storage.outputs import Output, check_outputs, mentions
 
 _PHOTOS_COMPARED = 5
 _SOURCES_FILE = ".sources.json"

@@ -19,9 +19,9 @@ from keras_caption.data.records import read_images
 from keras_caption.data.shards import digest
 from keras_caption.data.spec import FeatureFunction, Scene, TextFunction
 from keras_caption.errors import CaptionError
-from keras_caption.files import atomic_path, cache_folder, locked
 from keras_caption.images.photos import load_pixels
-from keras_caption.manifest import Shard
+from keras_caption.storage.files import atomic_path, cache_folder, locked
+from keras_caption.storage.manifest import Shard
 
 FORMAT_VERSION = 1
 

@@ -20,10 +20,10 @@ from keras_caption.data.sources import CaptionSource
 from keras_caption.data.spec import Consumer, Examples, FeatureFunction, Scene, Source, TextFunction
 from keras_caption.data.writing import resolve_data, write_prepared
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
-from keras_caption.manifest import Entry, Split, read_entries, read_manifest
 from keras_caption.readers.examples import read_scenes
 from keras_caption.readers.schema import Options
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.manifest import Entry, Split, read_entries, read_manifest
 from keras_caption.text.vocabulary import Vocabulary
 
 _EXAMPLES_AT_ONCE = 256

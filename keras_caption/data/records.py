@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
-from keras_caption.manifest import Entry
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.manifest import Entry
 
 
 def write_records(path: PathLike, records: Iterable[tuple[Entry, bytes]]) -> None:

@@ -8,10 +8,10 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keras_caption.files import atomic_path, write_text
 from keras_caption.images.photos import PhotoError, open_photo, opened_file
-from keras_caption.manifest import VERSION, Entry, Shard, Skipped
 from keras_caption.readers.schema import MAX_PHOTO_BYTES, Example
+from keras_caption.storage.files import atomic_path, write_text
+from keras_caption.storage.manifest import VERSION, Entry, Shard, Skipped
 
 MAX_SHARD_IMAGES = 256
 MAX_SHARD_BYTES = 128 * 2**20

@@ -16,7 +16,6 @@ from PIL import Image
 
 from keras_caption.data.shards import digest
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
 from keras_caption.images.photos import (
     PhotoError,
     open_photo,
@@ -24,13 +23,14 @@ from keras_caption.images.photos import (
     plain_photo,
     plain_value,
 )
-from keras_caption.manifest import Skipped
 from keras_caption.readers.annotations import MAX_CAPTION_CHARACTERS, clean_caption
 from keras_caption.readers.conventions import split_named
 from keras_caption.readers.examples import read_source
 from keras_caption.readers.lookup import clean_name
 from keras_caption.readers.packed import Spool
 from keras_caption.readers.schema import MAX_PHOTO_BYTES, Example, Options, Packed
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.manifest import Skipped
 from keras_caption.text.markers import warn_of_markers
 
 Items: TypeAlias = Iterable[Sequence[Any]] | Mapping[str, Iterable[Sequence[Any]]]

@@ -16,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.data.spec import Workers
+from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS
 from keras_caption.text.vocabulary import Vocabulary
-from keras_caption.tokens import END, MAX_CAPTION_TOKENS
 
 MAX_LANES = 5
 _MAX_BUCKETS = 8

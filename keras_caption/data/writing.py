@@ -15,8 +15,9 @@ from keras_caption.data.destination import EarlierData, check_folder, input_file
 from keras_caption.data.shards import Written, digest, ensure_shard, plan_shards, read_checked
 from keras_caption.data.sources import CaptionSource, Contents, first_few, path_of, read_contents
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike, cache_folder, locked
-from keras_caption.manifest import (
+from keras_caption.readers.schema import Example, Options
+from keras_caption.storage.files import PathLike, cache_folder, locked
+from keras_caption.storage.manifest import (
     MANIFEST_FILE,
     SPLITS,
     VERSION,
@@ -26,7 +27,6 @@ from keras_caption.manifest import (
     read_manifest,
     write_manifest,
 )
-from keras_caption.readers.schema import Example, Options
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ import tensorflow as tf
 from keras_caption.decoding import rules
 from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Captions, Step
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.shapes import shape_of
-from keras_caption.tokens import END, PAD, START
+from keras_caption.layers.shapes import shape_of
+from keras_caption.text.tokens import END, PAD, START
 
 _KEEP_FINISHED = -IMPOSSIBLE / 4
 

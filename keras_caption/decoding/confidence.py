@@ -16,7 +16,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
 from keras_caption.layers.memory import PhotoMemory, directions
-from keras_caption.tokens import END
+from keras_caption.text.tokens import END
 
 VERSION = 2  # Version 1 was always current, and had no agreement.
 SIGNALS = ("mean_log_probability", "log_probability", "rarity", "familiarity", "agreement")

@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras_caption.decoding.rules import LOWEST_LOG_PROBABILITY, Step
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
-from keras_caption.shapes import shape_of
-from keras_caption.tokens import PAD, START
+from keras_caption.layers.shapes import shape_of
+from keras_caption.text.tokens import PAD, START
 
 
 def inputs_and_targets(tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.captions import Caption
 from keras_caption.decoding import forced, rules, search
 from keras_caption.decoding.confidence import Calibration, signals
 from keras_caption.decoding.naming import Footing, Namer, words_of
@@ -33,9 +32,10 @@ from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.layers.name_bank import NameBank
-from keras_caption.noise import Noise
+from keras_caption.layers.noise import Noise
+from keras_caption.text.caption import Caption
+from keras_caption.text.tokens import END, UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
-from keras_caption.tokens import END, UNKNOWN
 
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 

@@ -27,8 +27,8 @@ from keras_caption.layers.name_bank import (
     NameBank,
 )
 from keras_caption.text.english import FUNCTION_WORDS, PLAIN_ADJECTIVES, content_of
+from keras_caption.text.tokens import END
 from keras_caption.text.vocabulary import Vocabulary
-from keras_caption.tokens import END
 
 KEYWORDS = 10
 

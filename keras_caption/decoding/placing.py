@@ -16,7 +16,7 @@ import tensorflow as tf
 from keras_caption.decoding.steering import Steering
 from keras_caption.layers.features import Features
 from keras_caption.layers.learned_words import DETERMINERS, LEARNED, NOUNS, Kind, LearnedWords, Term
-from keras_caption.tokens import PAD
+from keras_caption.text.tokens import PAD
 
 
 class Placer:

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.shapes import shape_of
-from keras_caption.tokens import END, PAD, SPECIAL_TOKENS
+from keras_caption.layers.shapes import shape_of
+from keras_caption.text.tokens import END, PAD, SPECIAL_TOKENS
 
 # (tokens [images, lanes], state) to (log-probabilities [images, lanes, vocabulary], state, extras).
 # Every tensor of the state starts with the axes [images, lanes].

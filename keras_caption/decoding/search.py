@@ -22,9 +22,9 @@ from keras_caption.decoding.steps import (
     without_repeats,
 )
 from keras_caption.errors import CaptionError
-from keras_caption.noise import Noise
+from keras_caption.layers.noise import Noise
+from keras_caption.text.tokens import PAD
 from keras_caption.text.vocabulary import MAX_DOUBLED_PIECES
-from keras_caption.tokens import PAD
 
 
 def search(

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keras_caption.errors import CaptionError
-from keras_caption.tokens import MAX_CAPTION_TOKENS
+from keras_caption.text.tokens import MAX_CAPTION_TOKENS
 
 MAX_BEAM_WIDTH = 100
 _LOWEST_TEMPERATURE = 1e-30  # In float32, a much smaller one is 0.

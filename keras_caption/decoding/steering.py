@@ -15,8 +15,8 @@ import numpy as np
 from keras_caption.decoding.settings import SearchSettings, is_unicode
 from keras_caption.errors import CaptionError
 from keras_caption.text.english import content_of
+from keras_caption.text.tokens import END, PAD, UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
-from keras_caption.tokens import END, PAD, UNKNOWN
 
 FIRST_NODE, LAST_NODE = 0, 1
 

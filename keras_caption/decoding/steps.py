@@ -19,7 +19,7 @@ from keras_caption.decoding.steering import FIRST_NODE, LAST_NODE, Edge, Phrase
 from keras_caption.layers.decoder import Context, Decoder, Extras, reverse_words
 from keras_caption.layers.features import Features
 from keras_caption.layers.learned_words import LearnedWords
-from keras_caption.shapes import shape_of
+from keras_caption.layers.shapes import shape_of
 
 _ALREADY_SAID = -40.0  # Not impossible, as `include` may ask for two forms of a word.
 

@@ -13,10 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption import migrations
 from keras_caption.encoders import fingerprint, networks
 from keras_caption.encoders.registry import encoder_spec
 from keras_caption.errors import CaptionError
+from keras_caption.storage import migrations
 
 MAX_IMAGE_SIZE = 2048
 

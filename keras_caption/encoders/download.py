@@ -17,10 +17,10 @@ from huggingface_hub import constants as hub_settings
 from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
-from keras_caption import fetching
 from keras_caption.encoders.registry import EncoderSpec
 from keras_caption.errors import CaptionError
 from keras_caption.presets import LIGHT_PRESET
+from keras_caption.storage import fetching
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _KERAS_HOST = "storage.googleapis.com"

@@ -12,7 +12,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.export.destinations import Destination
 from keras_caption.export.formats import ExportKind, export_kind
 from keras_caption.export.pipeline import Job, Pipeline
-from keras_caption.files import PathLike
+from keras_caption.storage.files import PathLike
 
 
 def export_model(

@@ -20,9 +20,9 @@ from keras_caption.export.destinations import (
     VOCABULARY_FILE,
 )
 from keras_caption.export.pipeline import Job
-from keras_caption.files import atomic_path, write_text
 from keras_caption.images.photos import MAX_PIXELS
-from keras_caption.tokens import END, PAD, START, UNKNOWN
+from keras_caption.storage.files import atomic_path, write_text
+from keras_caption.text.tokens import END, PAD, START, UNKNOWN
 
 
 def write(job: Job, folder: Path) -> None:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, overload
 import requests
 import tenacity
 
-from keras_caption.captions import Caption
 from keras_caption.decoding.settings import MAX_BEAM_WIDTH, check_whole_number
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import Photo, PhotoError, is_one_photo, open_photo
+from keras_caption.text.caption import Caption
 
 _PHOTOS_AT_ONCE = 8
 _LONGEST_REASON = 1000

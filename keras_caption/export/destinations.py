@@ -24,9 +24,9 @@ from typing import Any
 import filelock
 
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike, atomic_path
-from keras_caption.outputs import Output, check_outputs, marker, mentions
-from keras_caption.tokens import SPECIAL_TOKENS
+from keras_caption.storage.files import PathLike, atomic_path
+from keras_caption.storage.outputs import Output, check_outputs, marker, mentions
+from keras_caption.text.tokens import SPECIAL_TOKENS
 
 BUNDLE_FORMAT = "keras-caption-tflite"
 SAVED_MODEL_MARKER = marker("savedmodel")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keras_caption.errors import CaptionError
 from keras_caption.export import destinations, web
 from keras_caption.export.destinations import COMPANIONS, SAVED_MODEL_FILES, Destination
-from keras_caption.files import PathLike
+from keras_caption.storage.files import PathLike
 
 QUANTIZATIONS = ("none", "float16", "dynamic")
 

@@ -11,9 +11,9 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
-from keras_caption import fetching
 from keras_caption.errors import CaptionError
-from keras_caption.files import atomic_path, cache_folder
+from keras_caption.storage import fetching
+from keras_caption.storage.files import atomic_path, cache_folder
 
 VERSION = "2.5.3"
 

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_caption.captions import Caption
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.export.pipeline import Pipeline
 from keras_caption.images.pixels import square_pixels
 from keras_caption.layers.features import Features
-from keras_caption.tokens import UNKNOWN
+from keras_caption.text.caption import Caption
+from keras_caption.text.tokens import UNKNOWN
 
 _ROUNDING = 0.01  # of a score in float32
 _QUANTISED_SCORE_ERROR = 0.15

@@ -23,10 +23,10 @@ import numpy as np
 from PIL import Image
 
 from keras_caption.backend import usable_cores
-from keras_caption.captions import Caption
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import MAX_SIDE, is_one_photo, plain_photo
 from keras_caption.images.pixels import square_pixels, upright_rgb
+from keras_caption.text.caption import Caption
 
 FORMAT_VERSIONS = (1, 2, 3)  # Version 2 has a file for each signature, and 3 has files in parts.
 

@@ -10,7 +10,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_caption.captions import Caption
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.export import parity
 from keras_caption.export.destinations import (
@@ -20,7 +19,8 @@ from keras_caption.export.destinations import (
 )
 from keras_caption.export.graph_pixels import square_pixels
 from keras_caption.export.pipeline import Job, Pipeline
-from keras_caption.tokens import END, SPECIAL_TOKENS
+from keras_caption.text.caption import Caption
+from keras_caption.text.tokens import END, SPECIAL_TOKENS
 
 INPUT = tf.TensorSpec([None], tf.string, name="image_bytes")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from keras_caption.export import litert_js
 from keras_caption.export.destinations import METADATA_FILE
-from keras_caption.files import write_text
+from keras_caption.storage.files import write_text
 
 if TYPE_CHECKING:
     from keras_caption.export.pipeline import Job

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_caption.files import PathLike
 from keras_caption.images.photos import is_image_name
+from keras_caption.storage.files import PathLike
 
 logger = logging.getLogger(__name__)
 

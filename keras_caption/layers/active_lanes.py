@@ -18,7 +18,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_caption.layers.linear import Linear
-from keras_caption.shapes import shape_of
+from keras_caption.layers.shapes import shape_of
 
 Stacks = list[list[tf.Tensor]]  # per product, the slots for its inputs and for its outputs
 Operands = tuple[Linear, list[tf.Tensor]]  # a layer, and `_product`'s arguments after the rows

@@ -9,11 +9,11 @@ import keras
 import tensorflow as tf
 
 from keras_caption.layers.features import Features
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.shapes import shape_of
 from keras_caption.layers.time_loop import Extras, Feed, run_steps
 from keras_caption.layers.words import Words
-from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import shape_of
-from keras_caption.tokens import END, PAD
+from keras_caption.text.tokens import END, PAD
 
 Context = dict[str, Any]  # tensors [images, ...], shared by an image's lanes and never tiled
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_caption.layers.named import NamedWeights
-from keras_caption.shapes import flatten, unflatten
+from keras_caption.layers.shapes import flatten, unflatten
 
 
 class Linear(NamedWeights):

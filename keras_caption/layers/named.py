@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_caption import migrations
+from keras_caption.storage import migrations
 
 
 class NamedWeights(keras.Layer):

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_caption.layers.active_lanes import ActiveLanes, GradientSlots
-from keras_caption.noise import Noise
-from keras_caption.shapes import shape_of
+from keras_caption.layers.noise import Noise
+from keras_caption.layers.shapes import shape_of
 
 Extras = dict[str, tf.Tensor]  # tensors [images, lanes, ...]
 # (time, the true previous word embedded, the last step's hidden) to the step's input

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from keras_caption.layers.decoder import Sizes
 from keras_caption.layers.linear import Linear
-from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import flatten, shape_of
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.shapes import flatten, shape_of
 
 KeysAndValues = tuple[tf.Tensor, tf.Tensor]
 

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_caption.layers.named import NamedWeights
-from keras_caption.shapes import flatten, unflatten
+from keras_caption.layers.shapes import flatten, unflatten
 
 
 class Words(NamedWeights):

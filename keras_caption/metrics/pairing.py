@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from keras_caption.captions import Caption
 from keras_caption.errors import CaptionError
+from keras_caption.text.caption import Caption
 from keras_caption.text.markers import warn_of_markers
 
 logger = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from keras_caption.layers.cells import FusedLSTMCell, LSTMState
 from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.linear import Linear
+from keras_caption.layers.noise import Noise
+from keras_caption.layers.shapes import shape_of
 from keras_caption.models.captioner import Captioner
-from keras_caption.noise import Noise
-from keras_caption.shapes import shape_of
 from keras_caption.training.schedules import ScheduledSampling
 
 State = tuple[LSTMState, LSTMState]

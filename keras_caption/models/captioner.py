@@ -13,7 +13,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.captions import Caption
 from keras_caption.data.prepared import PreparedData
 from keras_caption.data.spec import DatasetSpec
 from keras_caption.data.stream import Batch
@@ -25,7 +24,6 @@ from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.export.api import export_model
 from keras_caption.export.pipeline import Pipeline
-from keras_caption.files import PathLike, atomic_path
 from keras_caption.images.photos import Photo, is_one_photo, open_photo
 from keras_caption.images.pixels import square_pixels
 from keras_caption.layers.decoder import Decoder, Sizes
@@ -33,13 +31,15 @@ from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.layers.name_bank import NameBank
-from keras_caption.model_file import current_config
+from keras_caption.learning.lesson import Lesson, read_lesson
 from keras_caption.models import copies, validation
 from keras_caption.models.captioning import Captioning, opened
 from keras_caption.models.config import Config, built_from, config_of, default_memory_size
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.weights import summary_lines, weight_names
-from keras_caption.naming.lesson import Lesson, read_lesson
+from keras_caption.storage.files import PathLike, atomic_path
+from keras_caption.storage.model_file import current_config
+from keras_caption.text.caption import Caption
 from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained

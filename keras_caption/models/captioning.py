@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
-from keras_caption.captions import Caption
 from keras_caption.data.prepared import PhotoSet
 from keras_caption.decoding.ensemble import Ensemble, side_by_side
 from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained, Generator
@@ -20,6 +19,7 @@ from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import is_one_photo, open_photo
 from keras_caption.images.pixels import square_pixels
+from keras_caption.text.caption import Caption
 
 _PHOTOS_AT_ONCE = 16
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 
-from keras_caption.architectures import MAX_WIDTH
 from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
 from keras_caption.layers.decoder import Sizes
 from keras_caption.metrics.training_record import TrainingRecord
-from keras_caption.model_file import FORMAT_VERSION, check_before_loading
 from keras_caption.presets import model_path
+from keras_caption.presets.architectures import MAX_WIDTH
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.model_file import FORMAT_VERSION, check_before_loading
 from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.rehearsal import Rehearsal
 

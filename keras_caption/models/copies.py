@@ -13,10 +13,10 @@ import numpy as np
 from keras_caption.encoders.fingerprint import weight_bytes
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.errors import CaptionError
+from keras_caption.learning import names
+from keras_caption.learning.course import course_of
+from keras_caption.learning.lesson import Lesson, check_names, token_of
 from keras_caption.models.config import Model, built_from, config_of, load
-from keras_caption.naming import names
-from keras_caption.naming.course import course_of
-from keras_caption.naming.lesson import Lesson, check_names, token_of
 from keras_caption.presets import NAMING_PRESET
 from keras_caption.text.english import is_another_language
 from keras_caption.text.vocabulary import Vocabulary

@@ -15,9 +15,9 @@ from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.decoder import Context, Decoder, Extras, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.linear import Linear
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.shapes import per_lane, shape_of
 from keras_caption.models.captioner import Captioner
-from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import per_lane, shape_of
 from keras_caption.text.vocabulary import Vocabulary
 
 State = dict[str, Any]

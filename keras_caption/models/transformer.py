@@ -15,6 +15,8 @@ from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Context, Decoder, Extras, Feed, Sizes
 from keras_caption.layers.features import Features
 from keras_caption.layers.linear import Linear
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.shapes import shape_of
 from keras_caption.layers.transformer_blocks import (
     Block,
     Pass,
@@ -23,8 +25,6 @@ from keras_caption.layers.transformer_blocks import (
     layer_norm,
 )
 from keras_caption.models.captioner import Captioner
-from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import shape_of
 from keras_caption.text.vocabulary import Vocabulary
 
 State = dict[str, Any]

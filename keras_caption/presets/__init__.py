@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
+from keras_caption.storage.files import PathLike
 
 FOLDER = Path(__file__).parent
 LIGHT_PRESET = "everyday-small"

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from keras_caption.manifest import Skipped
 from keras_caption.readers.columns import (
     Field,
     choose_captions,
@@ -30,6 +29,7 @@ from keras_caption.readers.conventions import (
 )
 from keras_caption.readers.lookup import Finder
 from keras_caption.readers.schema import NotAnnotations, Options, Packed, Record, Table, skipped_at
+from keras_caption.storage.manifest import Skipped
 
 MAX_CAPTION_CHARACTERS = 2000
 

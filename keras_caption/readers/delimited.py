@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import IMAGE_SUFFIXES
-from keras_caption.manifest import Skipped
 from keras_caption.readers.conventions import (
     KEY,
     VALUE,
@@ -36,6 +35,7 @@ from keras_caption.readers.schema import (
     merged,
     skipped_at,
 )
+from keras_caption.storage.manifest import Skipped
 
 ROWS_SAMPLED = 200
 

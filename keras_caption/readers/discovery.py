@@ -12,7 +12,6 @@ from pathlib import Path
 from keras_caption.errors import CaptionError
 from keras_caption.images.folders import visible_files
 from keras_caption.images.photos import is_image_name
-from keras_caption.manifest import MANIFEST_FILE, Skipped, is_prepared, is_shard_name
 from keras_caption.readers import accounting
 from keras_caption.readers.accounting import Standing, standing
 from keras_caption.readers.annotations import Annotations
@@ -30,6 +29,7 @@ from keras_caption.readers.packed import Spool
 from keras_caption.readers.per_photo import TEXT_SUFFIXES, embedded_table, is_takeout, sidecar_table
 from keras_caption.readers.schema import NotAnnotations, Options, Table, Unclear
 from keras_caption.readers.splits import SplitLists, name_splits, split_of_table
+from keras_caption.storage.manifest import MANIFEST_FILE, Skipped, is_prepared, is_shard_name
 
 logger = logging.getLogger(__name__)
 

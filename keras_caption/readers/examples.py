@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.manifest import SPLITS, Skipped, is_prepared, shard_files
 from keras_caption.readers.accounting import are_shards, log_summary, two_answers
 from keras_caption.readers.annotations import Annotations, CaptionReader, Item
 from keras_caption.readers.columns import (
@@ -28,6 +27,7 @@ from keras_caption.readers.formats import read_tables
 from keras_caption.readers.lookup import Photos, is_absolute
 from keras_caption.readers.schema import Example, NotAnnotations, Options, Table, collector_paused
 from keras_caption.readers.splits import split_by_photo_paths
+from keras_caption.storage.manifest import SPLITS, Skipped, is_prepared, shard_files
 
 _Mention = tuple[Annotations, Item]
 

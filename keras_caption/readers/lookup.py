@@ -17,8 +17,8 @@ from urllib.parse import unquote
 
 from keras_caption.images.folders import visible_files
 from keras_caption.images.photos import is_image_name, is_raw_name
-from keras_caption.manifest import Skipped
 from keras_caption.readers.conventions import split_within, unguarded
+from keras_caption.storage.manifest import Skipped
 
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|labels?|splits?|.*text", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|\w+:/")

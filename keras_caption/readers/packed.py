@@ -16,9 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from keras_caption.errors import CaptionError
-from keras_caption.files import cache_folder
 from keras_caption.images.photos import PhotoError, is_image_name, open_photo
-from keras_caption.manifest import Skipped
 from keras_caption.readers.columns import listed
 from keras_caption.readers.conventions import PhotoName, is_url, names_a_photo, photo_name, plain
 from keras_caption.readers.json_tables import Flattener
@@ -38,6 +36,8 @@ from keras_caption.readers.schema import (
     skipped_at,
 )
 from keras_caption.readers.text import decoded
+from keras_caption.storage.files import cache_folder
+from keras_caption.storage.manifest import Skipped
 
 _BATCH_ROWS = 32
 _BUFFER_BYTES = 2**20

@@ -11,11 +11,11 @@ from pathlib import Path
 import regex
 
 from keras_caption.errors import CaptionError
-from keras_caption.manifest import Skipped
 from keras_caption.metadata.descriptions import persons_caption, takeout_files, xmp_sidecars
 from keras_caption.readers.json_tables import Flattener, Lines, parse_json
 from keras_caption.readers.schema import Cells, NotAnnotations, Options, Record, Table, merged
 from keras_caption.readers.text import read_text
+from keras_caption.storage.manifest import Skipped
 
 logger = logging.getLogger(__name__)
 

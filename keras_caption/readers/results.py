@@ -13,7 +13,6 @@ from pathlib import Path
 
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import is_image_name
-from keras_caption.manifest import Skipped
 from keras_caption.readers.annotations import CaptionReader
 from keras_caption.readers.columns import (
     Field,
@@ -46,6 +45,7 @@ from keras_caption.readers.examples import read_source
 from keras_caption.readers.formats import read_tables
 from keras_caption.readers.lookup import PADDED_NUMBER, NameIndex, clean_name, spellings
 from keras_caption.readers.schema import NotAnnotations, Options, Record, Table, collector_paused
+from keras_caption.storage.manifest import Skipped
 
 logger = logging.getLogger(__name__)
 

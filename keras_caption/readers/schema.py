@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_caption.errors import CaptionError
-from keras_caption.manifest import SPLITS, Skipped
+from keras_caption.storage.manifest import SPLITS, Skipped
 
 MAX_RECORDS = 5_000_000
 MAX_PHOTO_BYTES = 1000 * 10**6

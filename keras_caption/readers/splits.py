@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.manifest import Skipped
 from keras_caption.readers.annotations import Annotations, Item
 from keras_caption.readers.columns import choose_photo, choose_split, sample_fields
 from keras_caption.readers.conventions import split_named, split_within
 from keras_caption.readers.lookup import PhotoFinder
 from keras_caption.readers.schema import Table
+from keras_caption.storage.manifest import Skipped
 
 
 def split_of_table(table: Table, source: Path) -> tuple[str | None, str]:

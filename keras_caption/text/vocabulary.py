@@ -14,8 +14,8 @@ import tensorflow as tf
 from keras_caption.errors import CaptionError
 from keras_caption.text import tokenizer as text
 from keras_caption.text.spelling import Spelling
+from keras_caption.text.tokens import MAX_CAPTION_TOKENS, PAD, SPECIAL_TOKENS, UNKNOWN
 from keras_caption.text.truecasing import learn_spelling, written_name
-from keras_caption.tokens import MAX_CAPTION_TOKENS, PAD, SPECIAL_TOKENS, UNKNOWN
 
 TOKENIZERS = ("word", "wordpiece")
 DEFAULT_MAX_WORDS = 10_000

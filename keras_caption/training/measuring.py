@@ -18,7 +18,7 @@ from keras_caption.decoding.generator import Generator
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.memory import directions
-from keras_caption.tokens import END, MAX_CAPTION_TOKENS, PAD
+from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS, PAD
 
 _WHOLE_EXAMPLES = 256
 

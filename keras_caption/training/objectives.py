@@ -13,7 +13,7 @@ from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
-from keras_caption.noise import Noise
+from keras_caption.layers.noise import Noise
 from keras_caption.training.recipe import Recipe
 from keras_caption.training.schedules import Clock
 from keras_caption.training.self_critical import CiderReward, self_critical_outcome

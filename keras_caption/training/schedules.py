@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.noise import Noise
+from keras_caption.layers.noise import Noise
 
 SCHEDULES = ("linear", "exponential", "inverse-sigmoid")
 

@@ -15,10 +15,10 @@ from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.decoding.steps import stepper_of
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
+from keras_caption.layers.noise import Noise
+from keras_caption.layers.shapes import shape_of
 from keras_caption.layers.words import Words
-from keras_caption.noise import Noise
-from keras_caption.shapes import shape_of
-from keras_caption.tokens import PAD
+from keras_caption.text.tokens import PAD
 from keras_caption.training.teacher_forcing import Criterion, Outcome, token_losses
 
 SAMPLES = 5

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from keras_caption.decoding.forced import inputs_and_targets
 from keras_caption.layers.decoder import Context, Decoder, Extras, Feed
-from keras_caption.noise import Noise, dropout
-from keras_caption.shapes import flatten
-from keras_caption.tokens import END, PAD
+from keras_caption.layers.noise import Noise, dropout
+from keras_caption.layers.shapes import flatten
+from keras_caption.text.tokens import END, PAD
 
 # Outputs `[tokens, width]`, their targets and their times, to each token's two losses.
 Criterion = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]

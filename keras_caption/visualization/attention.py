@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from PIL.PngImagePlugin import PngInfo
 
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike, atomic_path
-from keras_caption.outputs import is_marked, marker
+from keras_caption.storage.files import PathLike, atomic_path
+from keras_caption.storage.outputs import is_marked, marker
 from keras_caption.visualization.drawing import fitted, font_for
 
 _KIND = "attention"

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from PIL import Image
 
-from keras_caption.files import PathLike
-from keras_caption.outputs import is_marked
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.outputs import is_marked
 from keras_caption.visualization.pages import bare_jpeg, in_base64, write_page
 
 THUMBNAIL_SIDE = 480

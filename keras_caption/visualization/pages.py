@@ -12,8 +12,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from keras_caption.files import PathLike, atomic_path
-from keras_caption.outputs import marker
+from keras_caption.storage.files import PathLike, atomic_path
+from keras_caption.storage.outputs import marker
 
 
 def write_page(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_caption.files import PathLike
 from keras_caption.metrics.formatting import comparison_rows, invented_words, score_rows
-from keras_caption.outputs import is_marked, mentions
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.outputs import is_marked, mentions
 from keras_caption.visualization.attention import relative_maps
 from keras_caption.visualization.drawing import fitted
 from keras_caption.visualization.pages import bare_jpeg, in_base64, resource, write_page

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_caption.files import PathLike, is_stream
 from keras_caption.images.photos import PhotoError, open_photo
 from keras_caption.metadata.authorship import Entry
-from keras_caption.outputs import is_marked, mentions
+from keras_caption.storage.files import PathLike, is_stream
+from keras_caption.storage.outputs import is_marked, mentions
 from keras_caption.visualization.drawing import fitted
 from keras_caption.visualization.pages import bare_jpeg, in_base64, write_page
 

@@ -8,14 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from keras_caption.captions import Caption
 from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
-from keras_caption.files import PathLike
-from keras_caption.manifest import Entry
 from keras_caption.metrics.bootstrap import (
     FEWEST_IMAGES_FOR_A_FIRM_SCORE,
     FEWEST_IMAGES_TO_JUDGE_BY,
@@ -23,6 +20,9 @@ from keras_caption.metrics.bootstrap import (
 )
 from keras_caption.metrics.scorecard import Scorecard, compare
 from keras_caption.models.captioning import Captioning
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.manifest import Entry
+from keras_caption.text.caption import Caption
 from keras_caption.workflows.evaluation_files import (
     check_files,
     read_synonyms,

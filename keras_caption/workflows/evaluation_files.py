@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_caption.files import PathLike, write_text
 from keras_caption.images.photos import open_photo
 from keras_caption.metrics.hallucination import Synonyms
-from keras_caption.outputs import Output, check_outputs, starts_with
 from keras_caption.readers.text import read_text
+from keras_caption.storage.files import PathLike, write_text
+from keras_caption.storage.outputs import Output, check_outputs, starts_with
 from keras_caption.visualization.report import ReportItem, Scored, is_report, write_report
 
 if TYPE_CHECKING:

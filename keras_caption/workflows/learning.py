@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from keras_caption.data.prepared import PreparedData
 from keras_caption.layers.learned_words import Term
+from keras_caption.learning.lesson import token_of
+from keras_caption.learning.names import nearest_names
 from keras_caption.models import Captioner
-from keras_caption.naming.lesson import token_of
-from keras_caption.naming.names import nearest_names
 from keras_caption.workflows.evaluation import write_captions
 
 _EXAMPLES, _MOST_LISTED = 3, 10

@@ -10,9 +10,9 @@ from PIL import Image
 
 from keras_caption.callbacks.checkpoint import FILE_NAME, model_settings, read_state
 from keras_caption.errors import CaptionError
-from keras_caption.files import LOCK_FILE, PathLike, atomic_path
-from keras_caption.model_file import read_config
-from keras_caption.outputs import Output, check_outputs, is_marked, marker
+from keras_caption.storage.files import LOCK_FILE, PathLike, atomic_path
+from keras_caption.storage.model_file import read_config
+from keras_caption.storage.outputs import Output, check_outputs, is_marked, marker
 from keras_caption.visualization.curves import plot_curves
 
 MODEL_FILE = "model.keras"

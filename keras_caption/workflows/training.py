@@ -13,7 +13,6 @@ import keras
 import tensorflow as tf
 
 from keras_caption import models
-from keras_caption.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, SUMMARY_ARCHITECTURE
 from keras_caption.callbacks.caption_scores import CaptionScores
 from keras_caption.callbacks.checkpoint import Checkpoint
 from keras_caption.data.destination import input_files
@@ -21,12 +20,17 @@ from keras_caption.data.prepared import PreparedData
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER, TEXT_ENCODER, encoder_spec
 from keras_caption.errors import CaptionError
-from keras_caption.files import locked
 from keras_caption.metrics.bootstrap import FEWEST_IMAGES_TO_JUDGE_BY
 from keras_caption.metrics.scorecard import compare, largest_changes
-from keras_caption.model_file import is_calibrated, read_config
 from keras_caption.models.config import load
 from keras_caption.presets import model_path
+from keras_caption.presets.architectures import (
+    ARCHITECTURES,
+    DEFAULT_ARCHITECTURE,
+    SUMMARY_ARCHITECTURE,
+)
+from keras_caption.storage.files import locked
+from keras_caption.storage.model_file import is_calibrated, read_config
 from keras_caption.text.english import is_another_language
 from keras_caption.text.tokenizer import count_words
 from keras_caption.text.vocabulary import Vocabulary

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import keras_caption as kc
-from keras_caption.files import cache_folder
+from keras_caption.storage.files import cache_folder
 from tests import support
-from tests.workflows.library.stand_in import csv_rows
+from tests.library.stand_in import csv_rows
 
 
 @pytest.fixture(scope="module")

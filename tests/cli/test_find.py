@@ -15,7 +15,7 @@ import tensorflow as tf
 import keras_caption as kc
 from keras_caption.encoders.registry import ENCODERS
 from keras_caption.encoders.siglip import text, tokenizer, towers
-from keras_caption.workflows.library import conversions, finding
+from keras_caption.library import conversions, finding
 from tests import support
 
 
@@ -157,7 +157,7 @@ import sys
 from pathlib import Path
 from keras_caption.cli.main import main
 from keras_caption.encoders.registry import ENCODERS, EncoderSpec
-from keras_caption.workflows.library import finding
+from keras_caption.library import finding
 ENCODERS["tiny"] = EncoderSpec("", "", 0, 32, 4, 2, 16, (), ())
 finding.model_path = lambda _: Path(sys.argv[1])
 main(["find", "--like", *sys.argv[2:]])

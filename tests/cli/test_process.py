@@ -11,8 +11,8 @@ import pytest
 
 from keras_caption.cli import info
 from keras_caption.cli.main import main
-from keras_caption.files import atomic_path
 from keras_caption.metrics.meteor import meteor_score
+from keras_caption.storage.files import atomic_path
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

@@ -12,7 +12,7 @@ from PIL import Image
 import keras_caption as kc
 from keras_caption.data.records import read_images
 from keras_caption.images.photos import open_photo
-from keras_caption.manifest import read_entries, read_manifest
+from keras_caption.storage.manifest import read_entries, read_manifest
 from tests.data.sources import photo_bytes, table_source, write_files
 
 

@@ -10,8 +10,8 @@ from keras_caption.data import records, shards
 from keras_caption.data.destination import input_files
 from keras_caption.data.writing import resolve_data, write_prepared
 from keras_caption.errors import CaptionError
-from keras_caption.files import locked
-from keras_caption.manifest import is_prepared, read_entries, read_manifest
+from keras_caption.storage.files import locked
+from keras_caption.storage.manifest import is_prepared, read_entries, read_manifest
 from tests.data.sources import photo_bytes, table_source, write_files
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras_caption.data.records import image_bytes, read_images, write_records
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import open_photo
-from keras_caption.manifest import Entry
+from keras_caption.storage.manifest import Entry
 
 (SHARD,) = (Path(__file__).parents[1] / "fixtures/prepared-v1").glob("train-*.tfrecord")
 

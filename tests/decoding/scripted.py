@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_caption.decoding.rules import IMPOSSIBLE
 from keras_caption.decoding.steps import Stepper
-from keras_caption.tokens import END, PAD, START
+from keras_caption.text.tokens import END, PAD, START
 
 SIZE, WORDS, CONTEXTS = 7, (4, 5, 6), 1009
 

@@ -6,7 +6,7 @@ import pytest
 from keras_caption.decoding import search
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.steering import Steering
-from keras_caption.tokens import END
+from keras_caption.text.tokens import END
 from tests.decoding.scripted import (
     WORDS,
     assert_ranked,

@@ -13,8 +13,8 @@ from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.decoding.steering import automaton
 from keras_caption.layers.decoder import reverse_words
-from keras_caption.noise import Noise
-from keras_caption.tokens import END, PAD
+from keras_caption.layers.noise import Noise
+from keras_caption.text.tokens import END, PAD
 from tests.decoding.scripted import (
     SIZE,
     WORDS,

@@ -7,7 +7,7 @@ import pytest
 import keras_caption as kc
 from keras_caption.decoding.speller import Speller
 from keras_caption.export import runtime
-from keras_caption.tokens import END
+from keras_caption.text.tokens import END
 from tests import support
 
 CAREFUL = [

@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding import search
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.decoding.steering import automaton, known_phrases, steering_of, with_ending
-from keras_caption.noise import Noise
+from keras_caption.layers.noise import Noise
+from keras_caption.presets.architectures import ARCHITECTURES
 from tests import support
 from tests.decoding.scripted import (
     SIZE,

@@ -16,9 +16,10 @@ import pytest
 from huggingface_hub import close_session, constants, scan_cache_dir
 from safetensors.numpy import load_file, save
 
-from keras_caption import CaptionError, fetching
+from keras_caption import CaptionError
 from keras_caption.encoders import download
 from keras_caption.encoders.registry import ENCODERS
+from keras_caption.storage import fetching
 
 SPEC = dataclasses.replace(ENCODERS["siglip-base"], source="maker/towers")
 _random = np.random.default_rng(0)

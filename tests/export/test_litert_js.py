@@ -1,9 +1,9 @@
 import pytest
 
 import keras_caption as kc
-from keras_caption import fetching
 from keras_caption.export import litert_js
-from keras_caption.files import cache_folder
+from keras_caption.storage import fetching
+from keras_caption.storage.files import cache_folder
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.captions import Caption
 from keras_caption.export import bundle, parity, saved_model
+from keras_caption.text.caption import Caption
 from tests import support
 from tests.export.jobs import job_of
 

@@ -15,7 +15,7 @@ import pytest
 from pyarrow import fs
 
 import keras_caption as kc
-from keras_caption.captions import Caption
+from keras_caption.text.caption import Caption
 from pipelines import ray_captions as job
 from tests import support
 

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from keras_caption.layers.active_lanes import ActiveLanes
 from keras_caption.layers.cells import FusedLSTMCell
+from keras_caption.layers.noise import Noise, dropout
 from keras_caption.layers.words import Words
-from keras_caption.noise import Noise, dropout
 
 
 def normal(*shape, seed=0):

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from keras_caption.metadata.descriptions import is_caption, persons_caption
 from keras_caption.metadata.embedded import Embedded
-from tests.workflows.library.stand_in import edit, run, write_photos
+from tests.library.stand_in import edit, run, write_photos
 
 FILLERS = (
     *("OLYMPUS DIGITAL CAMERA   ", "SONY DSC", "Digital Camera", "KODAK Digital Still Camera"),

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.captions import Caption
 from keras_caption.metrics.pairing import pair
+from keras_caption.text.caption import Caption
 
 CAPTIONS = ["a dog runs on the grass", "a red bus", "two cats sleep on a bed"]
 GROUPS = [

@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding import forced
 from keras_caption.decoding.forced import inputs_and_targets
 from keras_caption.decoding.steps import stepper_of
+from keras_caption.presets.architectures import ARCHITECTURES
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 

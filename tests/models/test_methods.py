@@ -11,8 +11,8 @@ from keras_caption.decoding import forced
 from keras_caption.decoding.steps import stepper_of
 from keras_caption.export import runtime
 from keras_caption.layers.features import Features
-from keras_caption.noise import Noise
-from keras_caption.tokens import END
+from keras_caption.layers.noise import Noise
+from keras_caption.text.tokens import END
 from keras_caption.training.teacher_forcing import likelihood_outcome, token_losses
 from tests import support
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption import migrations
-from keras_caption.architectures import ARCHITECTURES
 from keras_caption.models.weights import optimizer_slots, weight_names
+from keras_caption.presets.architectures import ARCHITECTURES
+from keras_caption.storage import migrations
 from tests import support
 
 STORED = support.FIXTURES / "models-v1"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.files import locked
+from keras_caption.storage.files import locked
 from tests import support
 
 

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 import keras_caption as kc
 from keras_caption.layers.features import Features
-from keras_caption.noise import Noise
-from keras_caption.tokens import END
+from keras_caption.layers.noise import Noise
+from keras_caption.text.tokens import END
 from keras_caption.training.schedules import SCHEDULES
 from keras_caption.training.teacher_forcing import _sampling_feed, token_losses
 from tests import support

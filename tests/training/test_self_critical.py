@@ -4,13 +4,13 @@ import tensorflow as tf
 from pycocoevalcap.cider.cider import Cider
 
 import keras_caption as kc
-from keras_caption.architectures import ARCHITECTURES
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.decoding.steps import stepper_of
 from keras_caption.layers.features import Features
-from keras_caption.noise import Noise
-from keras_caption.tokens import END
+from keras_caption.layers.noise import Noise
+from keras_caption.presets.architectures import ARCHITECTURES
+from keras_caption.text.tokens import END
 from keras_caption.training import self_critical
 from keras_caption.training.self_critical import CiderReward
 from keras_caption.training.teacher_forcing import token_losses

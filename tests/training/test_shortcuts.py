@@ -14,7 +14,7 @@ from keras_caption.layers.attention import weighted_sum
 from keras_caption.layers.cells import FusedLSTMCell
 from keras_caption.layers.features import Features
 from keras_caption.models.show_and_tell import ShowAndTellDecoder
-from keras_caption.tokens import END, PAD
+from keras_caption.text.tokens import END, PAD
 from keras_caption.training.teacher_forcing import token_losses
 from tests import support
 

@@ -1,7 +1,7 @@
 import pytest
 
 import keras_caption as kc
-from keras_caption.model_file import read_config
+from keras_caption.storage.model_file import read_config
 from keras_caption.workflows.training import (
     calibrate_run,
     comparison_with_start,

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from keras_caption.callbacks.checkpoint import model_settings
 from keras_caption.cli.main import main
 from keras_caption.errors import CaptionError
-from keras_caption.model_file import read_config
+from keras_caption.storage.model_file import read_config
 from keras_caption.training.devices import require_memory
 from keras_caption.workflows.run_folder import check_run_folder, write_curves
 from tests import support

@@ -1,0 +1,172 @@
+"""Captions from a Keras model, from its quantised TFLite form, and from a server."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.encoders.registry import read_ahead
+from keras_caption.errors import CaptionError
+from keras_caption.images.photos import Photo, load_pixels, open_photo
+from keras_caption.library.conversions import (
+    ModelFile,
+    QuantisedEncoder,
+    QuantisedSearch,
+    require_litert,
+)
+from keras_caption.library.pipeline import Pace
+from keras_caption.library.summaries import EncodeOnce, Seen, SummaryStore
+from keras_caption.presets import model_path
+from keras_caption.storage.files import PathLike
+from keras_caption.storage.model_file import is_calibrated, read_config
+from keras_caption.text.caption import Caption
+
+if TYPE_CHECKING:
+    from keras_caption.encoders.encoder import Encoder
+    from keras_caption.export.client import ServingClient
+    from keras_caption.models import Captioner
+    from keras_caption.visualization.attention import AttentionPicture
+
+_PHOTOS_AT_ONCE = 8
+_UNCALIBRATED = (
+    "This model's confidence is uncalibrated: it puts captions in order, but is no probability."
+)
+
+logger = logging.getLogger(__name__)
+
+
+class KerasProvider:
+    """Calls a model's `search`, or its `sample`, with `settings`, which may name an `ensemble`."""
+
+    def __init__(
+        self,
+        model: Captioner | PathLike | None,
+        settings: Mapping[str, Any],
+        num_captions: int = 1,
+        sample: bool = False,
+    ):
+        self._settings = dict(settings)
+        more = self._settings.pop("ensemble", ())
+        self._sources = [
+            model_path(each) if each is None or isinstance(each, str | os.PathLike) else each
+            for each in (model, *(more if isinstance(more, list | tuple) else [more]))
+        ]
+        self.model_files = [source for source in self._sources if isinstance(source, Path)]
+        self._num_captions = num_captions
+        self._sample = sample
+
+    def start(self, photos: Sequence[Path]) -> Pace:
+        for config in map(read_config, () if "keras" in sys.modules else self.model_files):
+            if not config["encoder_stored"]:
+                read_ahead(config["arguments"]["encoder"])
+        from keras_caption.models.config import load
+
+        models = [load(each) if isinstance(each, Path) else each for each in self._sources]
+        self.model, *self._settings["ensemble"] = models
+        self._write([])  # It may refuse the settings, before any photo is encoded.
+        if self.model.generator.calibration and not self.model.is_calibrated():
+            logger.warning(_UNCALIBRATED)
+        self._once = _encode_once([model.encoder for model in models])
+        self._trial = self._try_a_blank() if self._once else None
+        return Pace(_PHOTOS_AT_ONCE)
+
+    def read(self, photo: Path) -> Seen | Photo:
+        return self._once.read(photo) if self._once else open_photo(photo)
+
+    def caption(self, photos: list[Any]) -> list[list[Caption]]:
+        from keras_caption.models.captioning import Encoded
+
+        if not (self._once and self._trial):
+            return self._write(photos)
+        features = self._once.features(photos)
+        wait([self._trial])
+        return self._write(Encoded(features))
+
+    def attention_picture(self, photo: Path) -> AttentionPicture:
+        """Of the best caption, so its beam is as wide as `caption`'s."""
+        width = self.model.generator.settings(self._num_captions).beam_width
+        return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
+
+    def _try_a_blank(self) -> Future[Any]:
+        """Gets the search traced and optimised on another core, while the first photos encode."""
+        from keras_caption.models.captioning import Encoded
+
+        thread = ThreadPoolExecutor(1)
+        trial = thread.submit(self._write, Encoded(np.ones((1, *self.model.encoder.feature_shape))))
+        thread.shutdown(wait=False)
+        return trial
+
+    def _write(self, photos: Any) -> list[list[Caption]]:
+        write: Callable[..., Any] = self.model.sample if self._sample else self.model.search
+        return write(photos, num_captions=self._num_captions, **self._settings)
+
+
+class FastProvider:
+    """Runs a model's quantised TFLite form."""
+
+    def __init__(self, model: PathLike | None, settings: Mapping[str, Any], num_captions: int = 1):
+        self._settings = dict(settings)
+        width = SearchSettings(**{"beam_width": num_captions, **self._settings}).beam_width
+        if width < num_captions:
+            raise CaptionError(f"num_captions ({num_captions}) cannot exceed beam_width ({width}).")
+        require_litert("--fast")
+        self.model_files = [model_path(model)]
+        self._sentence = self._settings.pop("sentence", None)
+        self._num_captions = num_captions
+
+    def start(self, photos: Sequence[Path]) -> Pace:
+        model = ModelFile(*self.model_files)
+        config = read_config(model.path)
+        if self._sentence is None:
+            self._sentence = config["search"].get("sentence", False)
+        if config["calibration"] and not is_calibrated(config):
+            logger.warning(_UNCALIBRATED)
+        self._search = QuantisedSearch(model, self._settings, self._num_captions)
+        self._encoder = QuantisedEncoder(model, self._search.encoder)
+        return self._encoder.start(photos)
+
+    def read(self, photo: Path) -> Seen:
+        return self._encoder.once.read(photo)
+
+    def caption(self, photos: list[Seen]) -> list[list[Caption]]:
+        features = self._encoder.once.features(photos)
+        return [self._search.beam(each, self._sentence) for each in features]
+
+
+class ServerProvider:
+    """Sends one photo at a time, as a bad photo fails its whole request."""
+
+    model_files = ()
+
+    def __init__(self, client: ServingClient, num_captions: int = 1):
+        self._client = client
+        self._num_captions = num_captions
+
+    def start(self, photos: Sequence[Path]) -> Pace:
+        return Pace()
+
+    def read(self, photo: Path) -> Path:
+        return photo  # The server decodes it.
+
+    def caption(self, photos: list[Path]) -> list[list[Caption]]:
+        return self._client.search(photos, num_captions=self._num_captions)
+
+
+def _encode_once(encoders: Sequence[Encoder]) -> EncodeOnce | None:
+    """None for an ensemble of different encoders, and for bfloat16, which is not exact."""
+    first = encoders[0]
+    kinds = {(each.fingerprint(), each.feature_shape, each.in_bfloat16) for each in encoders}
+    if len(kinds) > 1 or first.in_bfloat16:
+        return None
+    store = SummaryStore(first.fingerprint(), exact=True)
+    decode = functools.partial(load_pixels, size=first.image_size)
+    return EncodeOnce(store, decode, first.encode, bool(first.grid_size))
