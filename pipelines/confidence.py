@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, required=True)
     arguments = parser.parse_args()
     data, model, split = kc.prepare(arguments.data), kc.load(arguments.model), arguments.split
-    if model.generator.calibration is None:
+    if model.generator.stages.calibration is None:
         parser.error("the model has no confidence. Call model.calibrate(data) and save it.")
     trial = Evaluation.run("The model", model, data, [split], {})
     confidence = np.array([caption.confidence for caption in trial.captions])

@@ -170,8 +170,8 @@ def compacted(start: kc.Captioner) -> kc.Captioner:
 def calibrate(model: kc.Captioner, val: PreparedData, things: Path, wordnet: WordNet) -> None:
     """On both worlds. A thing's caption is right if it has the synset's name or a broader one."""
     model.calibrate(val)
-    generator, namer, photos = model.generator, model.generator.namer(), find_images(things)
-    assert namer and generator.calibration
+    generator, namer, photos = model.generator, model.generator.stages.namer(), find_images(things)
+    assert namer and generator.stages.calibration
     packed = np.concatenate(list(Captioning(model).encode(photos)))
     features = model.standardize(packed)
     tokens = generator.search_graph(features, generator.defaults).tokens[:, :1]
@@ -180,7 +180,7 @@ def calibrate(model: kc.Captioner, val: PreparedData, things: Path, wordnet: Wor
     composed = namer.is_composed(tokens).numpy()[:, 0]
     signals = namer.signals(tokens, namer.look(model.standardize.restored(features))).numpy()
     odds = logistic_regression(signals[composed, 0, :-1], right[composed]).tolist()
-    generator.use_names(dataclasses.replace(namer.bank, odds=odds))
+    generator.stages.use_names(dataclasses.replace(namer.bank, odds=odds))
 
     batches = val.photos.features("val", model.encoder, 1000)
     texts, everyday = generator.best_with_signals(np.concatenate(list(batches)))
@@ -194,8 +194,8 @@ def calibrate(model: kc.Captioner, val: PreparedData, things: Path, wordnet: Wor
     *weights, bias = logistic_regression(
         measured, np.concatenate([good, right[~composed], right[~composed]])
     ).tolist()
-    generator.calibration = dataclasses.replace(
-        generator.calibration, weights=tuple(weights), bias=bias
+    generator.stages.calibration = dataclasses.replace(
+        generator.stages.calibration, weights=tuple(weights), bias=bias
     )
 
 
@@ -213,7 +213,7 @@ def main() -> None:
     model, wordnet = compacted(kc.load("everyday")), WordNet(arguments.sources / "dict")
     tower = cached_tower(model, arguments.out / "general-texts")
     usual = model.standardize.summaries_toward(model.memory.remembered())
-    model.generator.use_names(bank_of(arguments.sources, wordnet, tower, usual))
+    model.generator.stages.use_names(bank_of(arguments.sources, wordnet, tower, usual))
     calibrate(model, scored(arguments.everyday, "val"), arguments.things, wordnet)
     finish(model, arguments.everyday, arguments.out / "general.keras")
 

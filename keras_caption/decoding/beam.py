@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding import rules
-from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Captions, Step
+from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Beam, Step
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.layers.shapes import shape_of
 from keras_caption.text.tokens import END, PAD, START
@@ -30,7 +30,7 @@ class _Beams(NamedTuple):
     totals: tf.Tensor  # [images, lanes], summed log-probabilities
     finished: tf.Tensor  # [images, lanes]
     state: Any
-    ended: Captions | tuple[()]  # the best so far, if every length is tried
+    ended: Beam | tuple[()]  # the best so far, if every length is tried
 
 
 def beam_search(
@@ -39,7 +39,7 @@ def beam_search(
     automaton: np.ndarray,
     settings: SearchSettings,
     try_every_length: bool = False,
-) -> Captions:
+) -> Beam:
     """The `beam_width` best captions that the automaton accepts.
 
     A finished caption keeps its lane, so the beam narrows as captions end, and width 1 is greedy.
@@ -56,7 +56,7 @@ def beam_search(
     only_padding = np.where(np.arange(size) == PAD, 0, IMPOSSIBLE).astype(np.float32)
     no_end = np.where(np.arange(size) == END, IMPOSSIBLE, 0).astype(np.float32)
 
-    def accepted(tokens: tf.Tensor, totals: tf.Tensor) -> Captions:
+    def accepted(tokens: tf.Tensor, totals: tf.Tensor) -> Beam:
         return rules.scored(tokens[:, -width:], totals[:, -width:], settings.length_penalty)
 
     def unfinished(beams: _Beams) -> tf.Tensor:
@@ -149,7 +149,7 @@ def _diverse_steps(
     return _one_by_one(ranks, price, settings.beam_width)
 
 
-def diverse_captions(pool: Captions, settings: SearchSettings) -> Captions:
+def diverse_captions(pool: Beam, settings: SearchSettings) -> Beam:
     """`beam_width` of the captions, best first. The very best is always among them."""
     shared, lengths = _shared(pool.tokens), rules.lengths(pool.tokens)
     others_own = lengths[:, None] - shared  # [images, caption, other]
@@ -161,7 +161,7 @@ def diverse_captions(pool: Captions, settings: SearchSettings) -> Captions:
         lambda pick: tf.gather(prices, pick, batch_dims=1),
         settings.beam_width,
     )
-    chosen = Captions(*(tf.gather(part, picks[:, 0], batch_dims=1) for part in pool))
+    chosen = Beam(*(tf.gather(part, picks[:, 0], batch_dims=1) for part in pool))
     return rules.best(chosen, settings.beam_width)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_caption.decoding.rules import IMPOSSIBLE, Captions
+from keras_caption.decoding.rules import IMPOSSIBLE, Beam
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features
@@ -24,7 +24,7 @@ SIGNALS = ("mean_log_probability", "log_probability", "rarity", "familiarity", "
 
 def signals(
     features: Features,
-    found: Captions,
+    found: Beam,
     length_penalty: float,
     decoder: Decoder,
     memory: PhotoMemory,
@@ -67,7 +67,7 @@ class Calibration:
         """`[images, lanes]`, given the `signals`."""
         return tf.reduce_sum(measured * self.weights, axis=-1) + self.bias
 
-    def confidence(self, features: Features, found: Captions, log_odds: tf.Tensor) -> tf.Tensor:
+    def confidence(self, features: Features, found: Beam, log_odds: tf.Tensor) -> tf.Tensor:
         """`[images, lanes]`, from 0 to 1. A lane without a caption has 0."""
         telling = tf.gather(directions(features), self.blank_channels, axis=1) * self.blank_weights
         log_odds -= tf.nn.relu(tf.reduce_sum(telling, axis=1, keepdims=True) - self.blank_threshold)

@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.generator import Generator
-from keras_caption.decoding.rules import Captions
+from keras_caption.decoding.rules import Beam
 from keras_caption.decoding.settings import SearchSettings
+from keras_caption.decoding.stage import Candidates, Request
 from keras_caption.decoding.steering import Phrase, Steering
 from keras_caption.decoding.steps import Stepper, averaged, captioning_stepper
 from keras_caption.errors import CaptionError
@@ -35,17 +36,15 @@ class Ensemble(Generator):
         decoders = [decoder for member in members for decoder in member.decoders]
         standardize: Any = _EachOwn(members)
         first = members[0]
-        super().__init__(first.vocabulary, standardize, decoders, first.memory, first.learned_words)
+        super().__init__(first.vocabulary, standardize, decoders, first.stages)
         self._members = tuple(members)
 
-    @property
-    def has_extras(self) -> bool:
-        return self._members[0].has_extras
-
-    def steppers(self, features: Any, settings: SearchSettings) -> list[Stepper]:
-        writing = self.in_direction(settings.direction)
+    def _steppers(self, features: Any, settings: SearchSettings) -> list[Stepper]:
+        writing = self._in_direction(settings.direction)
         steppers = [
-            captioning_stepper(decoder, member.learned_words, own, settings.likeliest_location)
+            captioning_stepper(
+                decoder, member.stages.learned_words, own, settings.likeliest_location
+            )
             for member, own in zip(self._members, features, strict=True)
             for decoder in member.decoders
             if decoder in writing
@@ -56,19 +55,8 @@ class Ensemble(Generator):
     def steering(self, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Steering:
         return self._members[0].steering(settings, include)
 
-    def with_learned_words(self, tokens: tf.Tensor, features: Any, steering: Steering) -> tf.Tensor:
-        return self._members[0].with_learned_words(tokens, features[0], steering)
-
-    def with_names(
-        self, tokens: tf.Tensor, found: Captions, features: Any, settings: SearchSettings
-    ) -> tf.Tensor:
-        return self._members[0].with_names(tokens, found, features[0], settings)
-
-    def extras_graph(
-        self, features: Any, found: Captions, settings: SearchSettings
-    ) -> dict[str, tf.Tensor]:
-        extras = self._members[0].extras_graph(features[0], found, settings)
-        return {name: tensor for name, tensor in extras.items() if name != "confidence"}
+    def _staged(self, found: Beam, features: Any, request: Request) -> Candidates:
+        return super()._staged(found, features[0], request)._replace(confidence=None)
 
     def attention_graph(
         self, features: Any, tokens: tf.Tensor, settings: SearchSettings

@@ -24,7 +24,10 @@ def outputs_of(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """At each real token, what the decoder projects `[tokens, width]`, and the target."""
     inputs, targets = inputs_and_targets(decoder.in_own_order(tokens))
-    embedded, context = decoder.words.embed(inputs, embedding), decoder.read(features, None)
+    embedded = (
+        decoder.embed(inputs) if embedding is None else decoder.words.embed(inputs, embedding)
+    )
+    context = decoder.read(features, None)
     hidden, _ = decoder.unroll(embedded, context, None, real=targets != PAD)
     real = tf.where(targets != PAD)
     return decoder.readout(tf.gather_nd(hidden, real), None), tf.gather_nd(targets, real)

@@ -6,17 +6,14 @@ import dataclasses
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding import forced, rules, search
-from keras_caption.decoding.confidence import Calibration, signals
-from keras_caption.decoding.naming import Footing, Namer, words_of
-from keras_caption.decoding.placing import Placer
-from keras_caption.decoding.rules import IMPOSSIBLE, Captions
+from keras_caption.decoding.rules import IMPOSSIBLE, Beam
 from keras_caption.decoding.settings import (
     MAX_BEAM_WIDTH,
     SamplingSettings,
@@ -24,23 +21,23 @@ from keras_caption.decoding.settings import (
     check_whole_number,
 )
 from keras_caption.decoding.speller import Speller
+from keras_caption.decoding.stage import Candidates, Request
+from keras_caption.decoding.stages import Stages
 from keras_caption.decoding.steering import Phrase, Steering, known_phrases, steering_of
 from keras_caption.decoding.steps import Stepper, captioning_stepper
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features, Standardize
-from keras_caption.layers.learned_words import LearnedWords
-from keras_caption.layers.memory import PhotoMemory
-from keras_caption.layers.name_bank import NameBank
 from keras_caption.layers.noise import Noise
 from keras_caption.text.caption import Caption
 from keras_caption.text.tokens import END, UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
 
+Outputs = Mapping[str, Any]  # `Candidates.outputs`, as arrays
+
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 
 _LANES_AT_ONCE = 512
-_OVERRULED = -10.0  # the log-odds of a decoder's sentence behind a composed caption
 # Such a decoder is cheap, and gains from a wider search. Chosen on the everyday val split.
 _WITHOUT_A_GRID: dict[str, Any] = {"beam_width": 5, "no_repeat_ngram": 2}
 
@@ -52,7 +49,9 @@ class Explained(NamedTuple):
 
 
 class Generator:
-    """The `*_graph` methods take standardised `Features`; Python and both exports trace them.
+    """Searches, runs the model's stages over what it found, and turns that into text.
+
+    The `*_graph` methods take standardised `Features`; Python and both exports trace them.
 
     The others take packed arrays as an encoder gives them, and trace each kind of request once.
     """
@@ -62,42 +61,22 @@ class Generator:
         vocabulary: Vocabulary,
         standardize: Standardize,
         decoders: Sequence[Decoder],
-        memory: PhotoMemory,
-        learned_words: LearnedWords,
+        stages: Stages,
     ):
         self.vocabulary, self.standardize, self.decoders = vocabulary, standardize, list(decoders)
-        self.memory, self.learned_words = memory, learned_words
+        self.stages = stages
         usual = {} if self.reads_grid else _WITHOUT_A_GRID
         self.defaults = SearchSettings(max_length=vocabulary.max_length, **usual)
-        self.calibration: Calibration | None = None  # Without one, captions have no confidence.
-        self.names: NameBank | None = None
         # The tokens whose words may follow themselves. Until `fit` has seen captions, all may.
         self.doubled: frozenset[int] | None = None
         self._functions = functools.lru_cache(maxsize=8)(self._trace)
         self._steering = functools.lru_cache(maxsize=8)(functools.partial(steering_of, vocabulary))
-        self._speller = functools.lru_cache(maxsize=1)(functools.partial(Speller, vocabulary))
-        self._namer = functools.lru_cache(maxsize=1)(Namer)
+        self._speller = functools.lru_cache(maxsize=1)(lambda each, _: Speller(vocabulary, each))
         self._preparing = threading.RLock()  # Threads wait for one of them to fill these caches.
 
     def speller(self) -> Speller:
         with self._preparing, tf.init_scope():
-            return self._speller(self.vocabulary.spelling)
-
-    def use_names(self, bank: NameBank | None) -> None:
-        self.names = bank
-        self.vocabulary.set_appendix(words_of(bank) if bank else ())
-        self._functions.cache_clear()
-        self._speller.cache_clear()
-
-    def namer(self) -> Namer | None:
-        with self._preparing:
-            own_words = tuple(self.learned_words.ids)
-            return self._namer(self.names, self.vocabulary, own_words) if self.names else None
-
-    def doubt_confidence(self) -> None:
-        """For weights that are about to change."""
-        if self.calibration:
-            self.calibration = dataclasses.replace(self.calibration, is_current=False)
+            return self._speller(self.vocabulary.spelling, self.stages.names)
 
     def allow_doubling(self, tokens: Iterable[int]) -> None:
         """From now on, only these and the ones allowed before may follow themselves."""
@@ -105,19 +84,6 @@ class Generator:
         if doubled != self.doubled:
             self.doubled = doubled
             self._functions.cache_clear()
-
-    @property
-    def is_calibrated(self) -> bool:
-        return bool(self.calibration and self.calibration.is_current)
-
-    @property
-    def has_extras(self) -> bool:
-        return bool(self.calibration or self.names)
-
-    @property
-    def names_anything(self) -> bool:
-        """Whether the bank may say more than the learned names."""
-        return bool(self.names and not self.names.only_learned)
 
     @property
     def reads_grid(self) -> bool:
@@ -148,7 +114,7 @@ class Generator:
                     f"num_captions ({num_captions}) cannot exceed beam_width ({width})."
                 )
         settings = dataclasses.replace(self.defaults, **given)
-        self.in_direction(settings.direction)
+        self._in_direction(settings.direction)
         self.steering(settings)
         return settings
 
@@ -165,7 +131,7 @@ class Generator:
     def search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> list[list[Caption]]:
-        return self._texts(self._search(packed, settings, include), packed, settings)
+        return self._texts(self._search(packed, settings, include), settings)
 
     def best_texts(
         self, batches: Iterable[np.ndarray], settings: SearchSettings, limit: int | None = None
@@ -178,11 +144,9 @@ class Generator:
     def best_with_signals(self, packed: np.ndarray) -> tuple[list[str], np.ndarray]:
         """What a calibration is fitted on: the decoder's own best captions and their signals."""
         found = self._search(packed, dataclasses.replace(self.defaults, names=False), ())
-        features, namer = self.standardize(packed), self.namer()
-        sight = namer and namer.look(self.standardize.restored(features))
-        agreement = namer.agreement(found.tokens, sight) if namer and sight else 0.0
-        measured = self._signals(features, found, self.defaults, agreement)
-        return [self.vocabulary.decode(ids) for ids in found.tokens[:, 0]], measured.numpy()[:, 0]
+        beam = Beam(found["tokens"], found["scores"])
+        measured = self.stages.signals(beam, self.standardize(packed), self.defaults.length_penalty)
+        return [self.vocabulary.decode(ids) for ids in beam.tokens[:, 0]], measured.numpy()[:, 0]
 
     def sample(
         self,
@@ -194,17 +158,17 @@ class Generator:
     ) -> list[list[Caption]]:
         draw = self._traced(self._sample_graph, (settings, sampling, count), (2,))
         drawn = draw(packed.astype(np.float32), tf.constant([seed % 2**31, 0]))
-        return self._texts(drawn, packed, settings)
+        return self._texts(drawn, settings)
 
     def explain(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> list[Explained]:
         """The best caption of each image, and where the model looked for each word."""
         found = self._search(packed, settings, include)
-        tokens = found.tokens[:, 0]
+        tokens = found["tokens"][:, 0]
         attention = self._traced(self.attention_graph, (settings,), (None, tokens.shape[1]))
         maps = attention(packed.astype(np.float32), tokens).numpy()
-        beams = self._texts(found, packed, settings)
+        beams = self._texts(found, settings)
         side = round(maps.shape[-1] ** 0.5)
         return [
             Explained(
@@ -215,69 +179,18 @@ class Generator:
             for captions, ids, weights in zip(beams, tokens, maps, strict=True)
         ]
 
-    def steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
-        return [
-            captioning_stepper(decoder, self.learned_words, features, settings.likeliest_location)
-            for decoder in self.in_direction(settings.direction)
-        ]
-
     def search_graph(
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
-    ) -> Captions:
-        steering = self.steering(settings, include)
-        found = search.search(self.steppers(features, settings), settings, steering)
-        placed = self.with_learned_words(found.tokens, features, steering)
-        if placed is not found.tokens:
-            # Two captions may have differed only in the word that was replaced.
-            placed = tf.where(search.is_new_caption(placed)[:, :, None], placed, found.tokens)
-        named = placed if include else self.with_names(placed, found, features, settings)
-        if named is not placed:
-            named = tf.where(search.is_new_caption(named)[:, :, None], named, placed)
-        return found._replace(tokens=named)
-
-    def with_names(
-        self, tokens: tf.Tensor, found: Captions, features: Features, settings: SearchSettings
-    ) -> tf.Tensor:
-        if not settings.names or settings.start or not (namer := self.namer()):
-            return tokens
-        sight = namer.look(self.standardize.restored(features))
-        totals, lengths = found.totals_and_lengths(settings.length_penalty)
-        footing = Footing(self.memory.likeness(features)[0], (totals / lengths)[:, :1])
-        return namer.rewritten(tokens, sight, footing, settings.exclude)
-
-    def with_learned_words(
-        self, tokens: tf.Tensor, features: Features, steering: Steering
-    ) -> tf.Tensor:
-        if not self.learned_words.lexicon.terms:
-            return tokens
-        return Placer(self.learned_words, len(self.vocabulary), steering).place(tokens, features)
-
-    def extras_graph(
-        self, features: Features, found: Captions, settings: SearchSettings
-    ) -> dict[str, tf.Tensor]:
-        """What only some models give of a search's captions.
-
-        `confidence` is `[images, lanes]`. `keywords` is `[images, count]`: ids, with 0 for none.
-        """
-        extras, namer = {}, self.namer()
-        sight = namer and namer.look(self.standardize.restored(features))
-        if namer and sight:
-            extras["keywords"] = namer.keywords(found.tokens, sight)
-        if self.calibration:
-            agreement = namer.agreement(found.tokens, sight) if namer and sight else 0.0
-            odds = self.calibration.log_odds(self._signals(features, found, settings, agreement))
-            if namer and sight:
-                composed = namer.is_composed(found.tokens)
-                odds = tf.where(composed[:, :1], _OVERRULED, odds)
-                odds = tf.where(composed, namer.log_odds(found.tokens, sight), odds)
-            extras["confidence"] = self.calibration.confidence(features, found, odds)
-        return extras
+    ) -> Candidates:
+        request = Request(settings, self.steering(settings, include))
+        found = search.search(self._steppers(features, settings), settings, request.steering)
+        return self._staged(found, features, request)
 
     def score_graph(
         self, features: Features, tokens: tf.Tensor, settings: SearchSettings
     ) -> tf.Tensor:
         """`[images, lanes]`: what a search would score the captions `[images, lanes, time]`."""
-        totals = search.mean_log_probability(self.steppers(features, settings), tokens)
+        totals = search.mean_log_probability(self._steppers(features, settings), tokens)
         return rules.scored(tokens, totals, settings.length_penalty).scores
 
     def attention_graph(
@@ -287,22 +200,34 @@ class Generator:
         decoder = self.decoders[0]
         tokens = tf.where(tokens < len(self.vocabulary), tokens, UNKNOWN)  # It reads no names.
         stepper = captioning_stepper(
-            decoder, self.learned_words, features, settings.likeliest_location
+            decoder, self.stages.learned_words, features, settings.likeliest_location
         )
         state = stepper.start(1, tokens.shape[1])
         return forced.attention(stepper.step, state, tokens[:, None], decoder.sizes.locations)[:, 0]
 
     def _sample_graph(
         self, features: Features, seed: tf.Tensor, settings: SearchSettings, *options: Any
-    ) -> Captions:
+    ) -> Candidates:
         sampling, count = options
-        first = self.steppers(features, settings)[0]
-        steering = self.steering(settings)
-        drawn = search.draw(first, settings, sampling, count, Noise(seed), steering)
-        placed = self.with_learned_words(drawn.tokens, features, steering)
-        return drawn._replace(tokens=self.with_names(placed, drawn, features, settings))
+        first = self._steppers(features, settings)[0]
+        request = Request(settings, self.steering(settings), distinct=False)
+        drawn = search.draw(first, settings, sampling, count, Noise(seed), request.steering)
+        return self._staged(drawn, features, request)
 
-    def in_direction(self, direction: str) -> list[Decoder]:
+    def _steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
+        learned = self.stages.learned_words
+        return [
+            captioning_stepper(decoder, learned, features, settings.likeliest_location)
+            for decoder in self._in_direction(settings.direction)
+        ]
+
+    def _staged(self, found: Beam, features: Features, request: Request) -> Candidates:
+        candidates = Candidates(found.tokens, found)
+        for stage in self.stages:
+            candidates = stage(candidates, features, request)
+        return candidates
+
+    def _in_direction(self, direction: str) -> list[Decoder]:
         chosen = [
             decoder
             for decoder in self.decoders
@@ -312,17 +237,11 @@ class Generator:
             raise CaptionError("Only a bidirectional model, such as blstm, can write backward.")
         return chosen
 
-    def _signals(
-        self, features: Features, found: Captions, settings: SearchSettings, agreement: Any
-    ) -> tf.Tensor:
-        penalty, decoder = settings.length_penalty, self.decoders[0]
-        return signals(features, found, penalty, decoder, self.memory, agreement)
-
     def _search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase]
-    ) -> Captions:
+    ) -> Outputs:
         steering, size = self.steering(settings, include), len(self.vocabulary)
-        writing = self.in_direction(settings.direction)
+        writing = self._in_direction(settings.direction)
         states = max(len(search.automaton_of(steering, size, each.backward)) for each in writing)
         lanes = settings.beam_width * states
         traced = self._traced(self.search_graph, (settings, tuple(include)))
@@ -333,17 +252,12 @@ class Generator:
         ]
         return tf.nest.map_structure(lambda *values: np.concatenate(values), *parts)
 
-    def _texts(
-        self, found: Captions, packed: np.ndarray, settings: SearchSettings
-    ) -> list[list[Caption]]:
-        tokens, scores = np.asarray(found.tokens), np.asarray(found.scores)
-        extras = {}
-        if self.has_extras:  # Standardising a grid again takes time.
-            extras = self.extras_graph(self.standardize(packed), found, settings)
-        confidences = np.broadcast_to(np.asarray(extras.get("confidence")), scores.shape).tolist()
+    def _texts(self, found: Outputs, settings: SearchSettings) -> list[list[Caption]]:
+        tokens, scores = np.asarray(found["tokens"]), np.asarray(found["scores"])
+        confidences = np.broadcast_to(np.asarray(found.get("confidence")), scores.shape).tolist()
         keywords: list[tuple[str, ...] | None] = [None] * len(tokens)
-        if "keywords" in extras:
-            ids = extras["keywords"].numpy()
+        if "keywords" in found:
+            ids = np.asarray(found["keywords"])
             keywords = [tuple(self.vocabulary.decode([i]) for i in row if i) for row in ids]
         rows = tokens.reshape(-1, tokens.shape[-1])
         texts = (
@@ -375,16 +289,20 @@ class Generator:
 
     def _traced(self, *request: Any) -> Callable[..., Any]:
         with self._preparing:
-            return self._functions(*request)
+            return self._functions(tuple(self.stages), *request)
 
     def _trace(
-        self, graph: Callable[..., Any], options: tuple[Any, ...], *integer_shapes: Any
+        self, _stages: object, graph: Callable[..., Any], options: tuple[Any, ...], *shapes: Any
     ) -> Callable[..., Any]:
-        """`graph(features, *integer tensors, *options)` as a function of the tensors."""
+        """`graph(features, *integer tensors, *options)` as a function of the tensors.
+
+        The stages are an argument only so that other stages get another trace.
+        """
 
         def of_tensors(packed: tf.Tensor, *integers: tf.Tensor) -> Any:
-            return graph(self.standardize(packed), *integers, *options)
+            result = graph(self.standardize(packed), *integers, *options)
+            return result.outputs() if isinstance(result, Candidates) else result
 
         signature = [tf.TensorSpec([None, *self.standardize.feature_shape])]
-        signature += [tf.TensorSpec(shape, tf.int32) for shape in integer_shapes]
+        signature += [tf.TensorSpec(shape, tf.int32) for shape in shapes]
         return tf.function(of_tensors, autograph=False).get_concrete_function(*signature)

@@ -22,7 +22,7 @@ IMPOSSIBLE = -1e9
 LOWEST_LOG_PROBABILITY = -1e4
 
 
-class Captions(NamedTuple):
+class Beam(NamedTuple):
     """Best first. A lane that found no caption is all `PAD` and scores `IMPOSSIBLE`."""
 
     tokens: tf.Tensor  # [images, lanes, max_length + 1]: words, END, padding
@@ -89,17 +89,17 @@ def lengths(tokens: tf.Tensor) -> tf.Tensor:
     return tf.maximum(tf.reduce_sum(tf.cast(tokens != PAD, tf.float32), axis=-1), 1.0)
 
 
-def scored(tokens: tf.Tensor, totals: tf.Tensor, length_penalty: float) -> Captions:
+def scored(tokens: tf.Tensor, totals: tf.Tensor, length_penalty: float) -> Beam:
     """Summed log-probabilities to scores, normalised by the length with the end token."""
     found = totals > IMPOSSIBLE / 2
     scores = tf.where(found, totals / lengths(tokens) ** length_penalty, IMPOSSIBLE)
-    return Captions(tokens * tf.cast(found, tf.int32)[:, :, None], scores)
+    return Beam(tokens * tf.cast(found, tf.int32)[:, :, None], scores)
 
 
-def pooled(beams: Sequence[Captions]) -> Captions:
-    return Captions(*(tf.concat(parts, axis=1) for parts in zip(*beams, strict=True)))
+def pooled(beams: Sequence[Beam]) -> Beam:
+    return Beam(*(tf.concat(parts, axis=1) for parts in zip(*beams, strict=True)))
 
 
-def best(captions: Captions, count: int) -> Captions:
+def best(captions: Beam, count: int) -> Beam:
     scores, order = tf.math.top_k(captions.scores, count)
-    return Captions(tf.gather(captions.tokens, order, batch_dims=1), scores)
+    return Beam(tf.gather(captions.tokens, order, batch_dims=1), scores)

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_caption.decoding import rules
-from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Captions, Step
+from keras_caption.decoding.rules import IMPOSSIBLE, LOWEST_LOG_PROBABILITY, Beam, Step
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.layers.noise import Noise
 from keras_caption.layers.shapes import shape_of
@@ -16,7 +16,7 @@ from keras_caption.text.tokens import END, PAD, START
 
 def sample(
     step: Step, state: Any, settings: SearchSettings, sampling: SamplingSettings, noise: Noise
-) -> Captions:
+) -> Beam:
     """One caption per lane, in the order drawn, scored as the search would score it."""
     images, lanes = shape_of(tf.nest.flatten(state)[0])[:2]
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_caption.decoding import forced, rules
 from keras_caption.decoding.beam import beam_search, diverse_captions
-from keras_caption.decoding.rules import IMPOSSIBLE, Captions
+from keras_caption.decoding.rules import IMPOSSIBLE, Beam
 from keras_caption.decoding.sampling import sample
 from keras_caption.decoding.settings import SamplingSettings, SearchSettings
 from keras_caption.decoding.steering import UNSTEERED, Steering, automaton, with_ending
@@ -29,7 +29,7 @@ from keras_caption.text.vocabulary import MAX_DOUBLED_PIECES
 
 def search(
     steppers: Sequence[Stepper], settings: SearchSettings, steering: Steering = UNSTEERED
-) -> Captions:
+) -> Beam:
     """`beam_width` captions per image. Several steppers pool their beams, and all score each.
 
     Diverse beams are pooled with the plain ones, so that the best caption is never lost.
@@ -45,7 +45,7 @@ def search(
     return rank(pool, settings)
 
 
-def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNSTEERED) -> Captions:
+def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNSTEERED) -> Beam:
     """One stepper's beam, in reading order."""
     table = automaton_of(steering, stepper.size, stepper.backward)
     steered = _held(stepper, settings, steering)
@@ -55,11 +55,11 @@ def propose(stepper: Stepper, settings: SearchSettings, steering: Steering = UNS
     return found._replace(tokens=stepper.in_own_order(found.tokens))
 
 
-def rank(pool: Captions, settings: SearchSettings) -> Captions:
+def rank(pool: Beam, settings: SearchSettings) -> Beam:
     """The `beam_width` best different captions of a pool."""
     is_new = is_new_caption(pool.tokens)
     tokens = pool.tokens * tf.cast(is_new, tf.int32)[:, :, None]
-    pool = Captions(tokens, tf.where(is_new, pool.scores, IMPOSSIBLE))
+    pool = Beam(tokens, tf.where(is_new, pool.scores, IMPOSSIBLE))
     if settings.diversity:
         return diverse_captions(pool, settings)
     return rules.best(pool, settings.beam_width)
@@ -90,7 +90,7 @@ def draw(
     count: int,
     noise: Noise,
     steering: Steering = UNSTEERED,
-) -> Captions:
+) -> Beam:
     """`count` random captions per image, in reading order."""
     if stepper.backward and steering.start:
         raise CaptionError(

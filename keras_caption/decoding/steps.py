@@ -42,7 +42,7 @@ def stepper_of(decoder: Decoder, context: Context) -> Stepper:
     """The decoder's own log-probabilities, given what it has read."""
 
     def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, Extras]:
-        hidden, state, extras = decoder.step(decoder.words.embed(tokens), context, state, None)
+        hidden, state, extras = decoder.step(decoder.embed(tokens), context, state, None)
         logits = decoder.project(hidden)
         if context.get("word_offsets") is not None:
             logits += context["word_offsets"]

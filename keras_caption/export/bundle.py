@@ -72,7 +72,7 @@ def _metadata(job: Job, signatures: dict[str, Any]) -> dict[str, Any]:
         "image_size": model.encoder.image_size,
         "max_pixels": MAX_PIXELS,
         "search": dataclasses.asdict(settings),
-        "calibrated": model.generator.is_calibrated,
+        "calibrated": model.generator.stages.is_calibrated,
         "signatures": signatures,
         "special_ids": {"pad": PAD, "unknown": UNKNOWN, "start": START, "end": END},
         "no_space_before": [index for index, piece in words if not piece.startswith(" ")],

@@ -71,10 +71,11 @@ def similar_search(
     is_name = tokens >= len(generator.vocabulary)
     readable = tf.constant(np.where(is_name, UNKNOWN, tokens)[:, None])
     judged = generator.score_graph(inputs, readable, settings)[:, 0]
-    own_tokens, best = (part[:, 0] for part in generator.search_graph(inputs, settings))
+    own = generator.search_graph(inputs, settings)
+    own_tokens, best = own.tokens[:, 0], own.scores[:, 0]
     # A caption keeps its score when a word is put into it, so only Keras's own is known.
     judged = np.where(is_name.any(axis=1), best, judged)
-    if generator.learned_words.lexicon.terms:
+    if generator.stages.learned_words.lexicon.terms:
         judged = np.where((tokens == own_tokens.numpy()).all(axis=1), best, judged)
     error, loss = np.median(np.abs(scores - judged)), np.median(best - judged)
     if not (error <= _QUANTISED_SCORE_ERROR and loss <= _QUANTISED_SEARCH_LOSS):

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.generator import Generator
-from keras_caption.decoding.rules import Captions
 from keras_caption.decoding.settings import SearchSettings
+from keras_caption.decoding.stage import Candidates
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features
@@ -53,13 +53,7 @@ class Pipeline(NamedTuple):
         """Each of `tokens` as it is joined into a caption, with a space before it or none."""
         return self.generator.vocabulary.pieces
 
-    def extra_outputs(
-        self, features: Features, found: Captions, settings: SearchSettings
-    ) -> dict[str, tf.Tensor]:
-        """A tensor cannot be null, so a model without confidence or names lacks that output."""
-        return self.generator.extras_graph(features, found, settings)
-
-    def written(self, found: Captions, settings: SearchSettings) -> tuple[list[str], tf.Tensor]:
+    def written(self, found: Candidates, settings: SearchSettings) -> tuple[list[str], tf.Tensor]:
         """Pieces of text, and for each of the search's tokens the index of its piece."""
         if not settings.sentence:
             return list(self.pieces), found.tokens

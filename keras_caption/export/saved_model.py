@@ -89,10 +89,10 @@ def _signatures(
         found = generator.search_graph(features, settings)
         pieces = tf.gather(*model.written(found, settings))
         captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
-        extras = model.extra_outputs(features, found, settings)
-        if "keywords" in extras:
-            extras["keywords"] = tf.gather(words, extras["keywords"])
-        return {"features": features, "captions": captions, **found._asdict(), **extras}
+        outputs = found.outputs()
+        if "keywords" in outputs:
+            outputs["keywords"] = tf.gather(words, outputs["keywords"])
+        return {"features": features, "captions": captions, **outputs}
 
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
         found = search(image_bytes)

@@ -36,7 +36,7 @@ def convert(job: Job, signatures: list[str]) -> bytes:
     def search(features: tf.Tensor) -> dict[str, tf.Tensor]:
         unpacked = Features.unpack(features)
         found = model.generator.search_graph(unpacked, settings)
-        outputs = {**found._asdict(), **model.extra_outputs(unpacked, found, settings)}
+        outputs = found.outputs()
         if settings.sentence:
             _, outputs["sentence_tokens"] = model.written(found, settings)
         return outputs

@@ -47,7 +47,7 @@ class Decoder(keras.Layer):
         super().__init__()
         self.sizes = sizes
         self.backward = backward
-        self.words = Words(sizes.vocabulary, sizes.embedding, sizes.tied)
+        self.words = self.make_words()
         self.built = True
 
     def read(self, features: Features, noise: Noise | None) -> Context:
@@ -68,6 +68,22 @@ class Decoder(keras.Layer):
         """`[..., hidden]` to `[..., embedding]`. Work put here stays out of the time loop."""
         raise NotImplementedError
 
+    def make_words(self) -> Any:
+        """The layer behind `embed` and `logits`: by default, one table for both."""
+        return Words(self.sizes.vocabulary, self.sizes.embedding, self.sizes.tied)
+
+    def embed(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Ids `[...]` to what `step` reads, `[..., embedding]`."""
+        return self.words.embed(tokens)
+
+    def logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        """What `readout` gives, to float32 `[..., vocabulary]`."""
+        return self.words.logits(outputs)
+
+    def cross_entropy(self, outputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Per token, the loss of `logits(outputs)`, and what label smoothing of 1 would add."""
+        return self.words.cross_entropy(outputs, targets)
+
     def loss_terms(self, extras: Extras, losses: tf.Tensor, mask: tf.Tensor) -> Extras:
         """Further losses `[images, lanes]`, from arguments with a leading time axis."""
         return {}
@@ -80,7 +96,7 @@ class Decoder(keras.Layer):
         return dropout(values, self.sizes.dropout, noise)
 
     def project(self, hidden: tf.Tensor) -> tf.Tensor:
-        return self.words.logits(self.readout(hidden, None))
+        return self.logits(self.readout(hidden, None))
 
     def in_own_order(self, tokens: tf.Tensor) -> tf.Tensor:
         """Captions as this decoder reads them. Applied twice, it gives the original."""
@@ -110,7 +126,7 @@ class Decoder(keras.Layer):
         """Stock Keras layers make their weights when they are first called."""
         sizes = self.sizes
         packed = tf.zeros([1, 1 + sizes.locations, sizes.channels], self.compute_dtype)
-        context, word = self.read(Features.unpack(packed), None), self.words.embed([[PAD]])
+        context, word = self.read(Features.unpack(packed), None), self.embed([[PAD]])
         self.readout(self.step(word, context, self.start(context, 1, 1, None), None)[0], None)
 
 

@@ -29,12 +29,12 @@ def context_of(
     used, expected, photos = np.zeros((3, size))
     for batch, tokens in batches_of(student, features, scenes):
         outputs, targets = outputs_of(decoder, batch, tf.constant(tokens))
-        expected += tf.nn.softmax(decoder.words.logits(outputs)).numpy().sum(axis=0)
+        expected += tf.nn.softmax(decoder.logits(outputs)).numpy().sum(axis=0)
         used += np.bincount(targets.numpy(), minlength=size)
     for captions in scenes:
         photos[np.unique(student.vocabulary.encode(list(captions)).flat_values)] += 1
     offsets = _STRENGTH * np.log((used + _PRIOR_USES) / (expected + _PRIOR_USES))
     offsets = np.clip(offsets, -_LARGEST, _LARGEST * (photos >= _FEWEST_PHOTOS))
-    offsets[[*range(END + 1), *student.learned_words.ids]] = 0
+    offsets[[*range(END + 1), *student.stages.learned_words.ids]] = 0
     kept = np.flatnonzero(np.abs(offsets) >= _SMALLEST).tolist()
     return [(token, round(float(offsets[token]), 2)) for token in kept]

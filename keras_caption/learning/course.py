@@ -36,7 +36,7 @@ def _fit_rows(
     student: Generator, batches: rows.Batches, ids: np.ndarray, old_size: int, lesson: Lesson
 ) -> np.ndarray:
     """Trains every decoder's rows, and gives the first one's guesses in the words' places."""
-    untrained = student.learned_words.lexicon.untrained
+    untrained = student.stages.learned_words.lexicon.untrained
     guesses = [
         rows.fit_rows(decoder, batches, ids, old_size, untrained, lesson.fix_baseline)
         for decoder in student.decoders
@@ -75,7 +75,9 @@ class Course:
             is_used = plural in grown
             if plural != word and (is_used or (self._grammar.plurals and self._is_counted(word))):
                 self._plurals[word] = plural
-        derived_before = {old.tokens[form] for form in teacher.learned_words.lexicon.untrained}
+        derived_before = {
+            old.tokens[form] for form in teacher.stages.learned_words.lexicon.untrained
+        }
         trained = {*words, *(word for word in old.words if word not in derived_before)}
         self._unseen = [plural for plural in self._plurals.values() if plural not in trained]
         self.tokens = list(dict.fromkeys([*words, *self._unseen]))
@@ -93,7 +95,7 @@ class Course:
         ]
         for decoder in student.decoders:
             rows.derive_plurals(decoder, pairs, self._grammar.plurals)
-        learned = student.learned_words
+        learned = student.stages.learned_words
         learned.share(pairs)
         learned.lexicon = learned.lexicon.with_terms(terms, kinds, self._grammar.people)
 
@@ -117,7 +119,14 @@ class Course:
         )
         named = remembered_with(self._teacher, words)
         guesses = _fit_rows(student, batches, ids, old_size, lesson)
-        fit_detectors(student.learned_words, student.memory, ids, photos.numpy(), in_photos, named)
+        fit_detectors(
+            student.stages.learned_words,
+            student.stages.memory,
+            ids,
+            photos.numpy(),
+            in_photos,
+            named,
+        )
         shares = zip(words, guesses[:, :old_size], strict=True)
         stand_ins = {word: self._replaceable(word, own) for word, own in shares}
         return stand_ins, [[words[index] for index in thing] for thing in things]

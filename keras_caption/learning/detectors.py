@@ -31,8 +31,10 @@ def remembered_with(model: Generator, words: Sequence[str]) -> np.ndarray:
     Such a photo is no counter-example when the word is learned anew.
     """
     ids = model.vocabulary.ids
-    known = {word for word in words if word in ids and ids[word] not in model.learned_words.ids}
-    memory = model.memory.remembered()
+    known = {
+        word for word in words if word in ids and ids[word] not in model.stages.learned_words.ids
+    }
+    memory = model.stages.memory.remembered()
     if not known or model.reads_grid or not len(memory):  # It remembers no grid.
         return np.zeros((len(memory), len(words)), bool)
     packed = model.standardize.summaries_toward(memory)[:, np.newaxis]

@@ -61,7 +61,7 @@ def grammar_of(generator: Generator) -> Grammar:
         plurals = {noun: plural for noun, plural in found.items() if plural != noun}
         kinds[list(plurals)], kinds[list(plurals.values())] = Kind.SINGULAR, Kind.PLURAL
     kinds[vocabulary.continuations] = Kind.CONTINUATION
-    before = generator.learned_words.lexicon.kinds_of(len(vocabulary))
+    before = generator.stages.learned_words.lexicon.kinds_of(len(vocabulary))
     people = [ids[word] for word in _PEOPLE.split() if word in ids]
     return Grammar(np.where(np.isin(before, LEARNED), before, kinds), plurals, people)
 
@@ -69,7 +69,7 @@ def grammar_of(generator: Generator) -> Grammar:
 def next_words(decoder: Decoder, features: Features, prefixes: np.ndarray) -> np.ndarray:
     """Log-probabilities `[images, lanes, vocabulary]` after `prefixes` `[images, lanes, time]`."""
     inputs = np.pad(prefixes.transpose(2, 0, 1), [(1, 0), (0, 0), (0, 0)], constant_values=START)
-    hidden, _ = decoder.unroll(decoder.words.embed(inputs), decoder.read(features, None), None)
+    hidden, _ = decoder.unroll(decoder.embed(inputs), decoder.read(features, None), None)
     return tf.nn.log_softmax(decoder.project(hidden[-1])).numpy()
 
 

@@ -48,7 +48,7 @@ def lend_rows(student: Generator, first_new: int, names: Sequence[str], ids: Seq
 
     Unasked, it never writes one.
     """
-    bank = student.names
+    bank = student.stages.names
     assert bank is not None
     known = {word: i for i, word in enumerate(student.vocabulary.tokens[:first_new]) if i}
     nouns = [word for word in known if _is_described(bank, word)]

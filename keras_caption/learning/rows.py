@@ -137,6 +137,6 @@ def _stand_ins(decoder: Decoder, batches: Batches, ids: np.ndarray, old: np.ndar
     for features, tokens in batches:
         outputs, targets = outputs_of(decoder, features, tf.constant(tokens))
         spots = np.isin(targets, ids)
-        guesses = tf.nn.softmax(tf.gather(decoder.words.logits(outputs[spots]), old, axis=1))
+        guesses = tf.nn.softmax(tf.gather(decoder.logits(outputs[spots]), old, axis=1))
         shares[:, old] += (ids[:, None] == targets[spots].numpy()) @ guesses.numpy()
     return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)

@@ -73,7 +73,7 @@ class KerasProvider:
         models = [load(each) if isinstance(each, Path) else each for each in self._sources]
         self.model, *self._settings["ensemble"] = models
         self._write([])  # It may refuse the settings, before any photo is encoded.
-        if self.model.generator.calibration and not self.model.is_calibrated():
+        if self.model.generator.stages.calibration and not self.model.is_calibrated():
             logger.warning(_UNCALIBRATED)
         self._once = _encode_once([model.encoder for model in models])
         self._trial = self._try_a_blank() if self._once else None

@@ -18,6 +18,7 @@ from keras_caption.data.spec import DatasetSpec
 from keras_caption.data.stream import Batch
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import SamplingSettings
+from keras_caption.decoding.stages import Stages
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER
@@ -30,7 +31,6 @@ from keras_caption.layers.decoder import Decoder, Sizes
 from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
-from keras_caption.layers.name_bank import NameBank
 from keras_caption.learning.lesson import Lesson, read_lesson
 from keras_caption.models import copies, validation
 from keras_caption.models.captioning import Captioning, opened
@@ -121,9 +121,10 @@ class Captioner(keras.Model):
         self.memory = PhotoMemory(_memory_size or default_memory_size(len(vocabulary)), shape[1])
         self.learned_words = LearnedWords(_detected, len(vocabulary), shape[1])
         self.backbone = self.encoder.private_network  # Through this, Keras trains and saves it.
-        self.generator = Generator(
-            vocabulary, self.standardize, self.decoders, self.memory, self.learned_words
+        stages = Stages(
+            vocabulary, self.standardize, self.decoders[0], self.memory, self.learned_words
         )
+        self.generator = Generator(vocabulary, self.standardize, self.decoders, stages)
         self.clock, self.recipe, self.meters = Clock(), Recipe(), Meters()
         self.objective = objective_of(self.recipe, self.decoders, self.clock)
         self.rehearsal: Rehearsal | None = None
@@ -225,7 +226,7 @@ class Captioner(keras.Model):
 
     def is_calibrated(self) -> bool:
         """Whether `confidence` is a probability. After more training it only orders captions."""
-        return self.generator.is_calibrated
+        return self.generator.stages.is_calibrated
 
     def call(self, inputs: tf.Tensor | Batch) -> tf.Tensor:
         """The best caption's token ids, for a batch of a data set, of pixels or of features."""
@@ -384,7 +385,7 @@ class Captioner(keras.Model):
         if not self.is_adapted():
             self.adapt(tf.data.Dataset.from_tensors(x))
         self.clock.hold_at_peak()
-        self.generator.doubt_confidence()
+        self.generator.stages.doubt_confidence()
         self.make_train_function()
         return self._on_batch(self.train_function, x, return_dict)
 
@@ -489,13 +490,10 @@ class Captioner(keras.Model):
         return built_from(cls, current_config(config))
 
     def save_own_variables(self, store: Any) -> None:
-        """The names are no variables, so that training and its checkpoints pass them by."""
-        for key, array in (self.generator.names.arrays() if self.generator.names else {}).items():
-            store[key] = array
+        self.generator.stages.save_arrays(store)
 
     def load_own_variables(self, store: Any) -> None:
-        if store.keys():
-            self.generator.use_names(NameBank.from_arrays(store, self.encoder.feature_shape[1]))
+        self.generator.stages.load_arrays(store)
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
@@ -533,7 +531,7 @@ class Captioner(keras.Model):
         # Running an interrupted cell again must ask for the same run, though the weights moved.
         if self.clock.interrupted and self.recipe.learning_rate:
             return self.recipe.learning_rate
-        if self.generator.names_anything:  # It does not rehearse, so it must overwrite less.
+        if self.generator.stages.names_anything:  # It does not rehearse, so it must overwrite less.
             return self.default_learning_rate / 5
         return self.default_learning_rate / (3 if is_trained(self.decoders) else 1)
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 
-from keras_caption.decoding.confidence import Calibration
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
@@ -84,8 +83,7 @@ def default_memory_size(words: int) -> int:
 
 def config_of(model: keras.Model) -> dict[str, Any]:
     encoder = model.encoder.get_config(stored=model.backbone is not None)
-    calibration, record = model.generator.calibration, model.config.training_record
-    doubled = model.generator.doubled
+    record, doubled = model.config.training_record, model.generator.doubled
     chosen = {name: encoder.pop(name) for name in ("encoder", "grid_size")}
     return {
         "format_version": FORMAT_VERSION,
@@ -96,13 +94,9 @@ def config_of(model: keras.Model) -> dict[str, Any]:
         "search": dataclasses.asdict(model.generator.defaults),
         "doubled_words": None if doubled is None else sorted(doubled),
         "rehearsal": model.rehearsal and model.rehearsal.get_config(),
-        "memory_size": model.memory.size,
-        "detected": list(model.learned_words.ids),
-        "lexicon": model.learned_words.lexicon.get_config(),
-        "names": model.generator.names and model.generator.names.get_config(),
+        **model.generator.stages.get_config(),
         **encoder,
         "metadata": copy.deepcopy(model.metadata),
-        "calibration": calibration and calibration.get_config(),
         "training_record": record and record.get_config(),
     }
 
@@ -119,12 +113,10 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
     )
     model.set_search_defaults(**config["search"])
     model.metadata.update(config["metadata"])
-    model.learned_words.restore_lexicon(config["lexicon"])
+    model.generator.stages.restore(config)
     if config["doubled_words"] is not None:
         model.generator.allow_doubling(config["doubled_words"])
     model.rehearsal = Rehearsal.from_config(config["rehearsal"])
-    channels = encoder.feature_shape[1]
-    model.generator.calibration = Calibration.from_config(config["calibration"], channels)
     model.config.training_record = TrainingRecord.from_config(config["training_record"])
     return model
 

@@ -41,7 +41,7 @@ def copy_of(
         _copy_weights(old, new)
     for part in ("standardize", "memory", "learned_words"):
         _copy_weights(getattr(model, part), getattr(twin, part))
-    twin.generator.use_names(model.generator.names)
+    twin.generator.stages.use_names(model.generator.stages.names)
     if len(twin.vocabulary) > len(model.vocabulary):
         twin.metadata.pop("scores", None)
     return twin
@@ -64,16 +64,18 @@ def with_names(model: Model, typed: Sequence[str]) -> Model:
         text = model.encoder.text_encoder()
     except CaptionError as error:
         raise CaptionError(f"{error} Or give `learn` captioned photos of the thing.") from None
-    if not (bank := model.generator.names):
+    if not (bank := model.generator.stages.names):
         preset = load(NAMING_PRESET)
-        assert preset.generator.names
+        assert preset.generator.stages.names
         english = not is_another_language(model.vocabulary.words, preset.vocabulary)
-        bank = dataclasses.replace(preset.generator.names, only_learned=True, in_english=english)
+        bank = dataclasses.replace(
+            preset.generator.stages.names, only_learned=True, in_english=english
+        )
     tokens = list(map(token_of, typed))
     with float32_policy():
         student = copy_of(model, tokens)
     student.vocabulary.add_spelling([t for t in tokens if t not in model.vocabulary], [], typed)
-    student.generator.use_names(names.bank_with(bank, typed, text))
+    student.generator.stages.use_names(names.bank_with(bank, typed, text))
     ids = [student.vocabulary.ids[token] for token in tokens]
     names.lend_rows(student.generator, len(model.vocabulary), typed, ids)
     return _graduated(student, tokens)
@@ -105,10 +107,12 @@ def extended(
     twin.set_search_defaults(max_length=longest)
     if is_another_language(vocabulary.words, model.vocabulary):
         twin.set_search_defaults(no_repeat_words=False)
-        if bank := twin.generator.names:
-            twin.generator.use_names(dataclasses.replace(bank, only_learned=True, in_english=False))
+        if bank := twin.generator.stages.names:
+            twin.generator.stages.use_names(
+                dataclasses.replace(bank, only_learned=True, in_english=False)
+            )
     if rehearse is None:  # Names keep a model right about things, without holding back its style.
-        rehearse = not model.generator.names_anything
+        rehearse = not model.generator.stages.names_anything
     twin.rehearsal = Rehearsal.of(model.generator) if rehearse else None
     return twin
 

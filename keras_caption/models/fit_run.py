@@ -107,7 +107,7 @@ class FitRun(keras.callbacks.Callback):
         model = self.model
         model.clock.interrupted = True  # until the run has ended
         model.metadata.pop("scores", None)
-        model.generator.doubt_confidence()
+        model.generator.stages.doubt_confidence()
         if not model.is_adapted():
             self._measurer.adapt()
         self._measurer.cede_names()

@@ -13,7 +13,7 @@ from typing import Any
 from keras_caption.errors import CaptionError
 from keras_caption.storage import migrations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 _MAX_CONFIG_BYTES = 50 * 10**6

@@ -58,7 +58,7 @@ def calibrate(
     some = itertools.islice(photos.images(split), _PHOTOS_BLURRED)
     pictures = blank_pictures([load_pixels(photo, encoder.image_size) for photo in some])
     blanks = np.concatenate([encoder.encode(kind) for kind in pictures.values()])
-    generator.calibration = fit_calibration(evidence, _directions(generator, blanks))
+    generator.stages.calibration = fit_calibration(evidence, _directions(generator, blanks))
 
 
 def fit_calibration(evidence: Evidence, blanks: np.ndarray) -> Calibration:

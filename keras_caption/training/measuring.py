@@ -33,7 +33,7 @@ class Measurer:
     def __init__(self, dataset: tf.data.Dataset, encoder: Encoder, generator: Generator):
         self._dataset, self._encoder, self._vocabulary = dataset, encoder, generator.vocabulary
         self._standardize, self._decoders = generator.standardize, generator.decoders
-        self._memory, self._generator = generator.memory, generator
+        self._memory, self._generator = generator.stages.memory, generator
         self._provenances = provenances_of(dataset)
 
     def adapt(self) -> None:
@@ -53,7 +53,7 @@ class Measurer:
 
         That is each photo's name, and those of its broader words that its captions use.
         """
-        if not (namer := self._generator.namer()):
+        if not (namer := self._generator.stages.namer()):
             return
         summaries, scenes = self._sample[1]
         ceded = set(namer.bank.ceded)
@@ -62,7 +62,7 @@ class Measurer:
         ):
             said = " ".join(scene).lower()
             ceded.update([name], (word for word in broader if re.search(rf"\b{word}\b", said)))
-        self._generator.use_names(dataclasses.replace(namer.bank, ceded=sorted(ceded)))
+        self._generator.stages.use_names(dataclasses.replace(namer.bank, ceded=sorted(ceded)))
 
     def remember(self) -> None:
         """Stores what lets the model learn new words without this data.

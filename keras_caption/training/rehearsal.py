@@ -37,7 +37,7 @@ class Rehearsal:
     @classmethod
     def of(cls, teacher: Generator) -> Rehearsal | None:
         """A model that reads a grid remembers too little of a photo to caption it."""
-        if teacher.reads_grid or not len(teacher.memory.remembered()):
+        if teacher.reads_grid or not len(teacher.stages.memory.remembered()):
             return None
         return cls(len(teacher.vocabulary), teacher.defaults, teacher)
 
@@ -49,8 +49,8 @@ class Rehearsal:
         self, copy_student: Callable[[], Generator], new_images: int, new: Iterable[Examples]
     ) -> Examples:
         teacher = self._teacher = self._teacher or self._as_teacher(copy_student())
-        remembered = teacher.memory.remembered()
-        if teacher.names:
+        remembered = teacher.stages.memory.remembered()
+        if teacher.stages.names:
             remembered = _far_from(new, remembered, teacher)
         count = min(len(remembered), max(_FEWEST, _PER_NEW_IMAGE * new_images))
         # From all over the memory, which holds the latest run's photos before earlier ones.

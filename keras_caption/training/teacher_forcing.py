@@ -44,7 +44,7 @@ def token_losses(
 ) -> TokenLosses:
     """`static_shapes`, for XLA, also projects the padding instead of picking the real tokens."""
     inputs, targets = inputs_and_targets(tokens)
-    embedded = dropout(decoder.words.embed(inputs), decoder.sizes.dropout / 2, noise)
+    embedded = dropout(decoder.embed(inputs), decoder.sizes.dropout / 2, noise)
     feed = None
     if truth_rate is not None and noise is not None:
         feed = _sampling_feed(decoder, targets, truth_rate, noise, static_shapes)
@@ -58,7 +58,7 @@ def token_losses(
     def score(hidden: tf.Tensor, targets: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, ...]:
         outputs = decoder.readout(hidden, noise)
         if criterion is None:
-            return decoder.words.cross_entropy(outputs, targets)
+            return decoder.cross_entropy(outputs, targets)
         return criterion(outputs, targets, times)
 
     if static_shapes:
@@ -95,7 +95,7 @@ def _sampling_feed(
     def own_words(hidden: tf.Tensor, noise: Noise) -> tf.Tensor:
         logits = tf.stop_gradient(decoder.project(tf.stop_gradient(hidden)))
         words = noise.choose(tf.nn.softmax(logits + 1e9 * (is_word - 1)))
-        return dropout(decoder.words.embed(words), decoder.sizes.dropout / 2, noise)
+        return dropout(decoder.embed(words), decoder.sizes.dropout / 2, noise)
 
     def feed(time: tf.Tensor, true_word: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
         now = noise.at(time)

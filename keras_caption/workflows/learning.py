@@ -24,7 +24,7 @@ def review(model: Captioner, data: PreparedData | None, words: Sequence[str]) ->
 
 
 def _places(model: Captioner, words: Sequence[str]) -> list[str]:
-    bank = model.generator.names
+    bank = model.generator.stages.names
     assert bank is not None
     lines = [f"  {word}: {', '.join(nearest_names(bank, word))}" for word in words[:_MOST_LISTED]]
     return ["The nearest names that the model knows:", *lines, *_more(words)]

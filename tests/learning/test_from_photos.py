@@ -39,7 +39,7 @@ def test_old_ids_weights_and_logits_are_exactly_unchanged(architecture, trained,
     batch = next(iter(ball_data.dataset("train", model)))
     for decoders in zip(model.decoders, student.decoders, strict=True):
         old, new = (
-            decoder.words.logits(
+            decoder.logits(
                 outputs_of(decoder, model.standardize(batch["features"]), batch["tokens"])[0]
             )
             for decoder in decoders

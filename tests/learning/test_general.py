@@ -33,7 +33,7 @@ def rule():
 
 @pytest.fixture(scope="module")
 def bank():
-    return kc.load("general").generator.names
+    return kc.load("general").generator.stages.names
 
 
 @pytest.mark.parametrize("kind", BARRED)

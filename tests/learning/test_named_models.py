@@ -95,7 +95,7 @@ def test_fine_tuning_takes_over_the_things_that_it_saw(model, photos):
     assert student.rehearsal is None
     student.compile()
     student.fit(data.dataset("train", student), epochs=0, verbose=0)
-    assert student.generator.names.ceded == ["starfish"]
+    assert student.generator.stages.names.ceded == ["starfish"]
     (found,) = student.search(photos[0], num_captions=1)[0]
     assert "ball" in found.text and "starfish" in found.keywords
     assert found.confidence is not None and not student.is_calibrated()

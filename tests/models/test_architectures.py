@@ -55,7 +55,7 @@ def test_no_step_sees_its_own_target_or_a_later_word(architecture, trained, ball
 
         def logits(tokens, decoder=decoder, context=context):
             inputs, _ = inputs_and_targets(tokens)
-            return decoder.project(decoder.unroll(decoder.words.embed(inputs), context, None)[0])
+            return decoder.project(decoder.unroll(decoder.embed(inputs), context, None)[0])
 
         own = decoder.in_own_order(tokens).numpy()
         changed = own.copy()

@@ -139,7 +139,7 @@ def test_weight_sharing_saves_one_table():
 def test_the_image_never_enters_the_m_rnns_recurrence():
     (decoder,) = support.tiny_model("mrnn", VOCABULARY).decoders
     context = decoder.read(Features.unpack(tf.concat([PACKED, -PACKED], axis=0)), None)
-    word = decoder.words.embed(tf.constant([[4], [4]]))
+    word = decoder.embed(tf.constant([[4], [4]]))
     hidden, state, _ = decoder.step(word, context, decoder.start(context, 1, 1, None), None)
     np.testing.assert_array_equal(state[0][0], state[0][1])
     assert not np.allclose(hidden[0], hidden[1])

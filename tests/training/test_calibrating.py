@@ -64,7 +64,7 @@ def test_the_file_keeps_it_and_further_training_doubts_it(trained, ball_data, ba
     model = trained("mrnn")
     model.save(tmp_path / "model.keras", include_optimizer=False)
     loaded = kc.load(tmp_path / "model.keras")
-    assert loaded.generator.calibration == model.generator.calibration
+    assert loaded.generator.stages.calibration == model.generator.stages.calibration
     tuned = support.copy_of(loaded)
     assert tuned.is_calibrated()
     assert tuned.config.training_record.has_captions(balls.values()).all()

@@ -46,5 +46,5 @@ def test_each_token_has_its_own_coin_and_samples_are_words(static_shapes):
     first, second = (step.any(axis=-1) for step in fed)
     assert first.mean() == pytest.approx(0.3, abs=0.05)
     assert (first & second).mean() == pytest.approx(0.09, abs=0.04)
-    words = decoder.words.embed(tf.range(END + 1, len(VOCABULARY))).numpy()
+    words = decoder.embed(tf.range(END + 1, len(VOCABULARY))).numpy()
     assert {row.tobytes() for row in fed[0][first]} == {row.tobytes() for row in words}
