@@ -1,0 +1,60 @@
+"""Copies of a model that know more: words from captioned photos, or names from their text."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from keras_caption.encoders.networks import float32_policy
+from keras_caption.errors import CaptionError
+from keras_caption.learning import names
+from keras_caption.learning.course import course_of
+from keras_caption.learning.lesson import Lesson, check_names, token_of
+from keras_caption.models.config import Model, load
+from keras_caption.models.copies import copy_of
+from keras_caption.presets import NAMING_PRESET
+from keras_caption.text.english import is_another_language
+
+
+def taught(model: Model, lesson: Lesson) -> Model:
+    course, captions = course_of(model.generator, lesson), [*itertools.chain(*lesson.captions)]
+    with float32_policy():
+        student = copy_of(model, course.tokens, detected=lesson.detect)
+    student.vocabulary.add_spelling(course.tokens, captions, lesson.names)
+    course.teach(student.generator)
+    student.config.record_training(captions, lesson.photo_digests)
+    return _noting_learned(student, lesson.tokens)
+
+
+def with_names(model: Model, typed: Sequence[str]) -> Model:
+    """A model without a bank borrows a preset's, whose names only compete with the learned ones."""
+    check_names(typed, names.MAX_NAMES)
+    try:
+        text = model.encoder.text_encoder()
+    except CaptionError as error:
+        raise CaptionError(f"{error} Or give `learn` captioned photos of the thing.") from None
+    if not (bank := model.generator.stages.names):
+        preset = load(NAMING_PRESET)
+        assert preset.generator.stages.names
+        english = not is_another_language(model.vocabulary.words, preset.vocabulary)
+        bank = dataclasses.replace(
+            preset.generator.stages.names, only_learned=True, in_english=english
+        )
+    tokens = list(map(token_of, typed))
+    with float32_policy():
+        student = copy_of(model, tokens)
+    student.vocabulary.add_spelling([t for t in tokens if t not in model.vocabulary], [], typed)
+    student.generator.stages.use_names(names.bank_with(bank, typed, text))
+    ids = [student.vocabulary.ids[token] for token in tokens]
+    names.lend_rows(student.generator, len(model.vocabulary), typed, ids)
+    return _noting_learned(student, tokens)
+
+
+def _noting_learned(student: Model, tokens: Sequence[str]) -> Model:
+    learned = [*student.metadata.get("learned_words", []), *tokens]
+    student.metadata["learned_words"] = list(dict.fromkeys(learned))
+    student.metadata.pop("scores", None)
+    if student.rehearsal:
+        student.rehearsal.catch_up(student.generator)
+    return student
