@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """A photo that cannot be read is named and left out; the exit code is then 1."""
-    from keras_caption.library.finding import USUAL_TOP, rank
+    from keras_caption.library.finding import USUAL_TOP, printable, rank
 
     text, paths = arguments.text, arguments.paths
     if arguments.like is not None:
@@ -53,5 +53,5 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.json:
             options.print_json({"image": str(image), "score": score})
         else:
-            print(f"{image}\t{score:.4f}")
+            print(f"{printable(str(image))}\t{score:.4f}")
     return int(bool(problems))

@@ -6,6 +6,7 @@ import functools
 import itertools
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -28,6 +29,7 @@ from keras_caption.library.conversions import (
     require_litert,
 )
 from keras_caption.library.pipeline import decoded, processed
+from keras_caption.library.summaries import forget_deleted
 from keras_caption.presets import model_path
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.model_file import read_config
@@ -38,6 +40,7 @@ logger = logging.getLogger(__name__)
 USUAL_TOP = 20
 
 _MOST_ON_A_PAGE = 1000
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class Match(NamedTuple):
@@ -89,9 +92,10 @@ def rank(
     text = _checked_text(text, like)
     check_whole_number("top", top, 1, 2**63)
     require_litert("find")
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = _library(paths, skip)
     if report:
-        from keras_caption.visualization.matches import is_matches_page
+        from keras_caption.library.matches import is_matches_page
 
         page = Output(report, "--report", is_matches_page)
         check_outputs([page], inputs=[like, *found.files], overwrite=overwrite)
@@ -102,6 +106,7 @@ def rank(
         for batch, values in summaries(found, encoder):
             files += batch
             cosines.append(_cosines(values, query()))
+    forget_deleted(paths, found.files)
     scores = np.concatenate(cosines)
     matches = [Match(Path(files[i]), float(scores[i])) for i in _best(scores, files, top)]
     if report:
@@ -109,6 +114,11 @@ def rank(
     if line := found.passed_over_line():
         logger.info(line)
     return Ranking(matches, found.problems)
+
+
+def printable(name: str) -> str:
+    """Spells out tabs, line breaks and a terminal's codes, which a file's name may hold."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], name)
 
 
 def default_encoder() -> QuantisedEncoder:
@@ -139,7 +149,7 @@ def summaries(found: Found, encoder: QuantisedEncoder) -> Iterator[tuple[list[st
             if isinstance(features, PhotoError):
                 found.problems[photo] = str(features)
                 with tqdm.external_write_mode(sys.stderr):
-                    logger.error("error: %s", features)
+                    logger.error("error: %s", printable(str(features)))
             else:
                 yield [str(photo)], features
 
@@ -154,8 +164,7 @@ def _checked_text(text: str | None, like: PathLike | None) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _library(paths: PathLike | Iterable[PathLike], skip: str | Iterable[str]) -> Found:
-    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def _library(paths: list[PathLike], skip: str | Iterable[str]) -> Found:
     for path in itertools.filterfalse(os.path.exists, paths):
         advice = "A text comes before the paths, in quotes, and not together with --like."
         raise CaptionError(f"{path} does not exist. Check the path. {advice}")
@@ -165,10 +174,11 @@ def _library(paths: PathLike | Iterable[PathLike], skip: str | Iterable[str]) ->
         places = ((real(folder), name) for folder, name in map(os.path.split, found.files))
         found.files = list(dict(zip(places, found.files, strict=True)).values())
     if not found.files:
+        forget_deleted(paths)
         reasons = " ".join([*found.problems.values(), found.passed_over_line()]).strip()
         raise CaptionError(reasons or "No photos were given. Name a folder.")
     for problem in found.problems.values():
-        logger.error("error: %s", problem)
+        logger.error("error: %s", printable(problem))
     return found
 
 
@@ -199,8 +209,8 @@ def _best(scores: np.ndarray, files: list[str], top: int) -> list[int]:
 def _write_report(
     path: PathLike, text: str, like: PathLike | None, matches: list[Match], compared: int
 ) -> None:
+    from keras_caption.library.matches import THUMBNAIL_SIDE, Card, write_matches_page
     from keras_caption.library.table import PhotoNames
-    from keras_caption.visualization.matches import THUMBNAIL_SIDE, Card, write_matches_page
 
     names, scores = PhotoNames(path), dict(matches[:_MOST_ON_A_PAGE])
 

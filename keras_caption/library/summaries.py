@@ -1,11 +1,13 @@
 """The store of photos' summaries, by which a photo is encoded once. Loads no TensorFlow.
 
 Each encoder has one SQLite file in the cache. The store is only ever a shortcut: a damaged one is
-begun anew, and one that cannot be written costs time but no result.
+begun anew, and one that cannot be written costs time but no result. A summary can be captioned, so
+it is as private as its photo: only the owner reads the file, and deleted photos are forgotten.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 import os
@@ -14,7 +16,7 @@ import stat
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from keras_caption.storage.files import cache_folder
+from keras_caption.storage.files import PathLike, cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -32,19 +34,26 @@ FORMAT_VERSION = 1  # It also changes when photos are decoded to other pixels.
 _SCHEMA = """
 PRAGMA page_size = 32768;
 PRAGMA synchronous = OFF;
+PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS photos (
     folder BLOB, name BLOB, stamp INTEGER, digest BLOB, exact INTEGER, checksum BLOB, summary BLOB,
     PRIMARY KEY (folder, name)
 );
 CREATE INDEX IF NOT EXISTS by_content ON photos (digest, exact);
+CREATE TABLE IF NOT EXISTS disks (folder BLOB PRIMARY KEY, mount_point BLOB);
 """
+_SAME_CONTENT = """
+SELECT folder, name FROM photos
+WHERE digest = (SELECT digest FROM photos WHERE folder = ? AND name = ?)
+"""
+_SEPARATOR = os.fsencode(os.sep)
 _FLOAT = np.dtype("<f4")
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _PATIENCE_SECONDS = 30
 _ROWS_AT_ONCE = 256
 
 
-class Entry(NamedTuple):
+class PhotoFile(NamedTuple):
     """A file as it was when it was looked up."""
 
     path: Path
@@ -63,13 +72,14 @@ class SummaryStore:
 
     def __init__(self, fingerprint: str, exact: bool):
         self.path = cache_folder() / "summaries" / f"v{FORMAT_VERSION}-{fingerprint}.sqlite"
+        self._folders_noted: set[bytes] = set()
         self._exact = exact
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._rebuilt = False
         self._writable = True
 
-    def look_up(self, photo: Path) -> Entry | None:
+    def look_up(self, photo: Path) -> PhotoFile | None:
         """None for what cannot be stored: a pipe, or a file that cannot be read."""
         if (stamp := _stamp(photo)) is None:
             return None
@@ -80,9 +90,9 @@ class SummaryStore:
         )
         for digest, checksum, summary in rows:
             if _is_whole(summary, checksum):
-                return Entry(photo, stamp, digest, np.frombuffer(summary, _FLOAT))
+                return PhotoFile(photo, stamp, digest, np.frombuffer(summary, _FLOAT))
         try:
-            entry = Entry(photo, stamp, content_digest(photo))
+            entry = PhotoFile(photo, stamp, content_digest(photo))
         except OSError:
             return None
         rows = self._run(
@@ -96,7 +106,7 @@ class SummaryStore:
                 return entry._replace(summary=np.frombuffer(summary, _FLOAT))
         return entry
 
-    def add(self, entry: Entry, summary: np.ndarray) -> None:
+    def add(self, entry: PhotoFile, summary: np.ndarray) -> None:
         self._write(entry, self._exact, summary.astype(_FLOAT).tobytes())
 
     def unchanged(self, photos: Iterable[str]) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -126,12 +136,56 @@ class SummaryStore:
                     values = np.frombuffer(b"".join(found.values()), _FLOAT)
                     yield list(found), values.reshape(len(found), -1)
 
-    def _write(self, entry: Entry, exact: bool, summary: bytes) -> None:
+    def forget_deleted(self, trees: Sequence[bytes], photos: Mapping[bytes, set[bytes]]) -> None:
+        """Removes the deleted photos that were in a tree, or in a folder that `photos` lists.
+
+        Args:
+            trees: Real paths of folders, each ending in a separator.
+            photos: The names of the photos that exist, by the real path of their folder.
+        """
+        deleted = [
+            (folder, name)
+            for (folder,) in self._run("SELECT DISTINCT folder FROM photos", ())
+            if folder in photos or (folder + _SEPARATOR).startswith(tuple(trees))
+            for (name,) in self._run("SELECT name FROM photos WHERE folder = ?", (folder,))
+            if name not in photos.get(folder, ()) and self._is_deleted(folder, name)
+        ]
+        if not deleted:
+            return
+        # A photo that only moved is stored at its new place first, or it would be encoded again.
+        deleted_names = {name for _, name in deleted}
+        for folder, names in photos.items():
+            for name in names & deleted_names:
+                self.look_up(Path(os.fsdecode(folder + _SEPARATOR + name)))
+        for place in deleted:
+            # No run may ever come to the places from which the photo was moved earlier.
+            for copy in self._run(_SAME_CONTENT, place):
+                if self._is_deleted(*copy):
+                    self._run("DELETE FROM photos WHERE folder = ? AND name = ?", copy)
+        self._run("DELETE FROM disks WHERE folder NOT IN (SELECT folder FROM photos)", ())
+        self._run("VACUUM", ())  # Until then, stale copies of a row can stay in the file's bytes.
+
+    def _is_deleted(self, folder: bytes, name: bytes) -> bool:
+        """Whether a photo is missing although the disk that it was on is there."""
+        try:
+            os.lstat(folder + _SEPARATOR + name)
+        except (FileNotFoundError, NotADirectoryError):
+            for (disk,) in self._run("SELECT mount_point FROM disks WHERE folder = ?", (folder,)):
+                return os.path.ismount(disk)
+            return not _ends_in_an_empty_folder(Path(os.fsdecode(folder)))
+        except OSError:  # A server that does not answer, or a folder that we may not read.
+            return False
+        return False
+
+    def _write(self, entry: PhotoFile, exact: bool, summary: bytes) -> None:
         if self._writable and _stamp(entry.path) == entry.stamp:  # It may have changed meanwhile.
-            checksum = xxhash.xxh3_64_digest(summary)
+            checksum, (folder, name) = xxhash.xxh3_64_digest(summary), _place(entry.path)
+            if folder not in self._folders_noted:
+                self._folders_noted.add(folder)
+                self._run("INSERT OR REPLACE INTO disks VALUES (?, ?)", (folder, _disk_of(folder)))
             self._run(
                 "INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*_place(entry.path), entry.stamp, entry.digest, exact, checksum, summary),
+                (folder, name, entry.stamp, entry.digest, exact, checksum, summary),
             )
 
     def _run(self, statement: str, values: Sequence[Any]) -> list[Any]:
@@ -145,11 +199,14 @@ class SummaryStore:
                 return []
 
     def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         patience = _PATIENCE_SECONDS if self._writable else 0
         connection = sqlite3.connect(
             self.path, patience, isolation_level=None, check_same_thread=False
         )
+        with suppress(OSError):  # A store that is read-only, or another user's, is still read.
+            self.path.parent.chmod(0o700)
+            self.path.chmod(0o600)
         try:
             connection.executescript(_SCHEMA)
         except BaseException:
@@ -180,7 +237,7 @@ class SummaryStore:
 class Seen(NamedTuple):
     """A photo on its way to its features. It has pixels only if it must be encoded."""
 
-    entry: Entry | None
+    entry: PhotoFile | None
     pixels: np.ndarray | None = None
 
 
@@ -213,13 +270,26 @@ class EncodeOnce(NamedTuple):
         return np.stack(rows)
 
 
+def forget_deleted(paths: PathLike | Iterable[PathLike], photos: Iterable[PathLike] = ()) -> None:
+    """Ends a run over `paths`, in which `photos` were found: every store forgets those deleted."""
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    trees = [_real(each).rstrip(_SEPARATOR) + _SEPARATOR for each in filter(os.path.isdir, paths)]
+    by_folder: dict[bytes, set[bytes]] = defaultdict(set)
+    real = functools.cache(_real)
+    for photo in map(os.fsencode, photos):
+        folder, separator, name = photo.rpartition(_SEPARATOR)
+        by_folder[real(folder + separator)].add(name)
+    for path in (cache_folder() / "summaries").glob(f"v{FORMAT_VERSION}-*.sqlite"):
+        SummaryStore(path.stem.partition("-")[2], exact=False).forget_deleted(trees, by_folder)
+
+
 def content_digest(path: Path) -> bytes:
     """Not proof against forgery, but as quick as reading the file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
-def _has_summary(entry: Entry | None) -> bool:
+def _has_summary(entry: PhotoFile | None) -> bool:
     return entry is not None and entry.summary is not None
 
 
@@ -237,8 +307,21 @@ def _place(photo: Path) -> tuple[bytes, bytes]:
     return _real(photo.parent), os.fsencode(photo.name)
 
 
-def _real(folder: str | Path) -> bytes:
+def _real(folder: PathLike | bytes) -> bytes:
     return os.fsencode(os.path.realpath(folder))
+
+
+def _disk_of(folder: bytes) -> bytes:
+    path = Path(os.fsdecode(folder))
+    return os.fsencode(next(filter(os.path.ismount, (path, *path.parents)), path.anchor))
+
+
+def _ends_in_an_empty_folder(folder: Path) -> bool:
+    """As a path does whose disk is unplugged. Release 0.4 did not note which disk it was."""
+    try:
+        return not any(next(filter(Path.is_dir, (folder, *folder.parents))).iterdir())
+    except OSError:
+        return True
 
 
 def _is_whole(summary: object, checksum: object) -> bool:

@@ -6,7 +6,7 @@ import base64
 import hashlib
 import io
 from collections.abc import Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,19 +15,31 @@ from PIL import Image
 from keras_caption.storage.files import PathLike, atomic_path
 from keras_caption.storage.outputs import marker
 
+_SHARED = Path(__file__).parent
+
 
 def write_page(
-    path: PathLike, template: str, kind: str, scripts: Sequence[str] = (), **values: Any
+    path: PathLike,
+    template: str,
+    kind: str,
+    scripts: Sequence[str] = (),
+    folder: Path = _SHARED,
+    **values: Any,
 ) -> None:
-    """Besides `values`, the template gets the `marker` of its kind, `script` and `script_hash`."""
+    """Besides `values`, the template gets the `marker` of its kind, `script` and `script_hash`.
+
+    Args:
+        folder: Where the page's own files are. Those that pages share are found too.
+    """
+    loader = jinja2.FileSystemLoader([folder, _SHARED])
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(resource),
+        loader=loader,
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    script = "".join(map(resource, scripts))
+    script = "".join(loader.get_source(environment, name)[0] for name in scripts)
     pieces = environment.get_template(template).generate(
         marker=marker(kind),
         script=script,
@@ -54,4 +66,4 @@ def in_base64(data: bytes) -> str:
 
 
 def resource(name: str) -> str:
-    return resources.files("keras_caption.visualization").joinpath(name).read_text(encoding="utf-8")
+    return (_SHARED / name).read_text(encoding="utf-8")

@@ -99,6 +99,33 @@ def test_a_mistake_is_refused(arguments, cause, cli):
     assert re.search(cause, printed.err) and not printed.out
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_any_name_is_printed_as_one_harmless_line(cli, tmp_path):
+    photo = tmp_path / "photos" / "red-coal-0.png"
+    photo = photo.rename(photo.with_name("a\tb\n\x1b[31m.png"))
+    first = cli("find", "red on coal", "photos", "--top", 1).out
+    assert first.partition("\t")[0] == r"photos/a\tb\n\x1b[31m.png"
+    photo.rename(photo.with_name(os.fsdecode(b"caf\xe9.png")))
+    printed = cli("find", "red on coal", "photos", "--top", 1, "--json").out
+    assert os.fsencode(json.loads(printed.encode())["image"]) == b"photos/caf\xe9.png"
+
+
+def test_a_run_forgets_the_photos_that_were_deleted(cli, tmp_path):
+    def is_stored(name):
+        return name in finding.default_encoder().once.store.path.read_bytes()
+
+    (tmp_path / "photos" / "red-coal-0.png").rename(photo := tmp_path / "photos" / "private.png")
+    cli("find", "red", "photos")
+    assert is_stored(b"private.png")
+    photo.unlink()
+    cli("find", "red", "photos")
+    assert not is_stored(b"private.png") and is_stored(os.fsencode(tmp_path))
+    for photo in (tmp_path / "photos").iterdir():
+        photo.unlink()
+    cli("find", "red", "photos", status=1)
+    assert not is_stored(os.fsencode(tmp_path))
+
+
 def test_a_photo_under_two_of_the_paths_is_given_once(cli, tmp_path):
     assert len(cli("find", "red", "photos", tmp_path / "photos").out.splitlines()) == 8
 

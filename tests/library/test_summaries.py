@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from keras_caption.images.photos import PhotoError, load_pixels
-from keras_caption.library.summaries import EncodeOnce, SummaryStore
+from keras_caption.library.summaries import EncodeOnce, SummaryStore, forget_deleted
 from tests import support
 
 
@@ -160,3 +160,87 @@ def test_a_pipe_is_not_read_for_its_digest(tmp_path):
 def test_a_store_of_version_1_is_read(tmp_path):
     shutil.copytree(support.FIXTURES / "summaries-v1", tmp_path / "cache" / "summaries")
     assert run([tmp_path / "cache" / "summaries" / "10.bmp"]) == ([10], [])
+
+
+def stored_bytes(tmp_path):
+    return b"".join(path.read_bytes() for path in (tmp_path / "cache" / "summaries").iterdir())
+
+
+def holds(tmp_path, shade):
+    return np.full(3, shade, "<f4").tobytes() in stored_bytes(tmp_path)
+
+
+def test_deleted_photos_leave_no_trace_in_any_store(files, tmp_path):
+    secret = write(tmp_path / "photos" / "the ward" / "x-ray.bmp", 77)
+    elsewhere = write(tmp_path / "photos 2" / "other.bmp", 88)
+    for fingerprint in ("one", "two-b"):
+        run([*files, secret, elsewhere], fingerprint=fingerprint)
+    assert holds(tmp_path, 77) and b"the ward" in stored_bytes(tmp_path)
+    shutil.rmtree(secret.parent)
+    for photo in (files[0], elsewhere):
+        photo.unlink()
+    forget_deleted(tmp_path / "photos", files[2:])  # The run skipped a photo that exists.
+    assert [holds(tmp_path, shade) for shade in (10, 20, 30, 77, 88)] == [0, 1, 1, 0, 1]
+    assert not any(name in stored_bytes(tmp_path) for name in (b"the ward", b"x-ray", b"10.bmp"))
+    assert run(files[1:]) == ([20, 30], [])
+
+
+def test_a_photo_behind_a_link_is_forgotten_too(files, tmp_path):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "link").symlink_to(tmp_path / "photos")
+    linked = [tmp_path / "library" / "link" / file.name for file in files]
+    run(linked)
+    files[0].unlink()
+    forget_deleted(tmp_path / "library", linked[1:])
+    assert [holds(tmp_path, shade) for shade in (10, 20)] == [False, True]
+
+
+def test_a_moved_photo_is_kept_and_when_deleted_is_forgotten_at_its_old_place(files, tmp_path):
+    run(files)
+    library = files[0].parent.rename(tmp_path / "moved")
+    run(sorted(library.iterdir()))
+    (library / "sub").mkdir()
+    moved = (library / "20.bmp").rename(library / "sub" / "20.bmp")
+    (library / "10.bmp").unlink()
+    forget_deleted(library, [moved, library / "30.bmp"])
+    assert not holds(tmp_path, 10)
+    assert run([moved]) == ([20], [])
+
+
+@pytest.mark.parametrize("mount_point_stays", [True, False])
+def test_an_unplugged_disk_is_not_forgotten(mount_point_stays, files, tmp_path, monkeypatch):
+    disk, is_mount = tmp_path / "photos" / "usb", os.path.ismount
+    disk.mkdir()
+    photo = write(disk / "2019" / "a.bmp", 77)
+    with monkeypatch.context() as plugged:
+        plugged.setattr(os.path, "ismount", lambda p: os.fsdecode(p) == str(disk) or is_mount(p))
+        run([*files, photo])
+        disk.rename(tmp_path / "in a drawer")
+    if mount_point_stays:
+        disk.mkdir()
+    forget_deleted([tmp_path / "photos", disk], files)
+    assert holds(tmp_path, 77)
+    disk.mkdir(exist_ok=True)
+    monkeypatch.setattr(os.path, "ismount", lambda path: True)  # It is back, without the photo.
+    forget_deleted(tmp_path / "photos", files)
+    assert not holds(tmp_path, 77)
+
+
+def test_a_store_that_noted_no_disks_keeps_only_what_was_in_an_empty_folder(files, tmp_path):
+    photo = write(tmp_path / "photos" / "usb" / "a.bmp", 77)
+    run([*files, photo])
+    with closing(sqlite3.connect(SummaryStore("one", True).path)) as store:
+        store.execute("DROP TABLE disks")
+    photo.unlink()
+    files[0].unlink()
+    forget_deleted(tmp_path / "photos", files[1:])
+    assert [holds(tmp_path, shade) for shade in (10, 20, 77)] == [False, True, True]
+
+
+def test_only_the_owner_reads_a_store_even_one_that_others_could(files):
+    path = SummaryStore("one", True).path
+    for _ in ("new", "from an earlier release"):
+        run(files)
+        assert [each.stat().st_mode & 0o077 for each in (path, path.parent)] == [0, 0]
+        path.chmod(0o644)
+        path.parent.chmod(0o755)

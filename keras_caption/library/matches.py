@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -38,4 +39,5 @@ def write_matches_page(
     path: PathLike, query: str | Card, cards: Sequence[Card], compared: int
 ) -> None:
     """`query` is a text or a photo."""
-    write_page(path, "matches.html", _KIND, query=query, cards=cards, compared=compared)
+    folder = Path(__file__).parent
+    write_page(path, "matches.html", _KIND, (), folder, query=query, cards=cards, compared=compared)
