@@ -175,9 +175,9 @@ class Layout:
         return self.is_certain and (bool(self.header) or (self.separator == "\t" and has_third))
 
 
-def find_layout(text: str, options: Options) -> Layout | None:
+def sniff(text: str, options: Options | None = None) -> Layout | None:
     """The separator that gives a known header, or else the most cells that name a photo."""
-    head = text[:_CHARACTERS_SAMPLED]
+    head, options = text[:_CHARACTERS_SAMPLED], options or Options()
     layouts = [layout for each in _SEPARATORS if (layout := _layout(head, each, options))]
 
     def evidence(layout: Layout) -> tuple[bool, int, bool, bool]:

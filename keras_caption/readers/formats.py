@@ -20,10 +20,10 @@ from keras_caption.readers.delimited import (
     ROWS_SAMPLED,
     as_records,
     field_names,
-    find_layout,
     find_start,
     plain_lines,
     read_delimited,
+    sniff,
 )
 from keras_caption.readers.joins import linked
 from keras_caption.readers.json_tables import is_json, json_tables, parse_json
@@ -102,7 +102,7 @@ def unreadable_format(path: Path) -> str | None:
 def _text_table(text: str, path: Path, options: Options, photos: bool) -> Table:
     """Tries the layouts that leave the least doubt first."""
     first = text.lstrip()[:10_000].partition("\n")[0]
-    layout = find_layout(text, options)
+    layout = sniff(text, options)
     if NUMBERED.fits(text) and not (layout and layout.is_more_than_two_columns):
         return NUMBERED.read(text, path)
     is_table = photos or content_suffix(path) in _TABLES

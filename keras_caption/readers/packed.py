@@ -35,7 +35,7 @@ from keras_caption.readers.schema import (
     merged,
     skipped_at,
 )
-from keras_caption.readers.text import decoded
+from keras_caption.readers.text import decode
 from keras_caption.storage.files import cache_folder
 from keras_caption.storage.manifest import Skipped
 
@@ -253,7 +253,7 @@ def _member_cells(table: Table, name: str, content: bytes, options: Options) -> 
     """A text's field has no name until its photo is known."""
     place = Path(table.path.name, name.lstrip("/"))
     try:
-        return file_cells(decoded(content, place, options.encoding), place, "")
+        return file_cells(decode(content, place, options.encoding), place, "")
     except CaptionError as error:
         table.skipped.append(Skipped(name, str(error)))
         return {}

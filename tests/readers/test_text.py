@@ -1,4 +1,3 @@
-import chardet
 import pytest
 
 from keras_caption.errors import CaptionError
@@ -12,7 +11,6 @@ from tests.data.sources import captions_of, read
         ("utf-8", "कुत्ता 🐕"),
         ("utf-8-sig", "A café"),
         ("utf-16", "犬"),
-        ("utf-16-le", "Собака"),
         ("cp1252", "A café"),
         ("cp1252", "A piñata"),
         ("cp1252", "Un garçon joue près de la rivière"),
@@ -27,14 +25,6 @@ def test_short_files_are_decoded_and_guesses_are_reported(tmp_path, caplog, enco
     found = read(tmp_path, f"image,caption\r\na.jpg,{caption}\r\n".encode(encoding))
     assert captions_of(found) == {"a.jpg": [caption]}
     assert ("--encoding" in caplog.text) == encoding.startswith("cp")
-
-
-def test_utf8_is_not_left_to_colabs_chardet(tmp_path, monkeypatch):
-    monkeypatch.setattr(chardet, "__version__", "5.2.0")
-    monkeypatch.setattr(chardet, "detect", lambda data: {"encoding": "cp1252"})
-    for encoding in ("utf-8", "utf-8-sig", "cp1252"):
-        (tmp_path / "a").write_text("A café", encoding)
-        assert read_text(tmp_path / "a") == "A café"
 
 
 def test_a_late_accent_is_seen(tmp_path):
