@@ -22,15 +22,25 @@ PathLike = str | os.PathLike[str]
 
 LOCK_FILE = ".lock"
 
+_PRIVATE = 0o700
 _PARTIAL_PREFIX = ".partial-"
-_PARTIAL_NAME = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}[0-9a-f]{{8}}(\.\w+)?")
+_PARTIAL_NAME = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}[0-9a-f]{{8}}(\.\w+){{0,2}}")
 
 
-def cache_folder() -> Path:
-    """Where prepared sources and features are kept; `KERAS_CAPTION_CACHE` moves it."""
-    return Path(
-        os.environ.get("KERAS_CAPTION_CACHE") or platformdirs.user_cache_dir("keras-caption")
-    )
+def cache_folder(kind: str = "") -> Path:
+    """The folder of one kind of cached files, which only its owner can read.
+
+    `KERAS_CAPTION_CACHE` moves all of them. It may name a folder that has other uses, such as
+    /tmp, so that one's own permissions are left alone.
+    """
+    chosen = os.environ.get("KERAS_CAPTION_CACHE")
+    root = Path(chosen or platformdirs.user_cache_dir("keras-caption"))
+    for folder in (root, root / kind):
+        with suppress(OSError):  # Whatever writes there will say so, and reading may still work.
+            folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
+            if folder != root or not chosen:  # An earlier release left it open to all.
+                folder.chmod(_PRIVATE)
+    return root / kind
 
 
 def is_stream(path: PathLike) -> bool:
@@ -55,7 +65,7 @@ def atomic_path(target: PathLike) -> Iterator[Path]:
     A link stays a link, and the file that it leads to is replaced. A stream is written into.
     """
     # The suffix stays, as writers choose their format by it.
-    name = f"{_PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}{Path(target).suffix}"
+    name = f"{_PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}{_suffix(Path(target))}"
     if is_stream(target):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, name)
@@ -139,3 +149,7 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def _suffix(path: Path) -> str:
+    return ".weights.h5" if path.name.endswith(".weights.h5") else path.suffix
