@@ -1,8 +1,13 @@
-"""The process around a command: its signals, its two output streams, and how it ends."""
+"""The process around a command: its signals, its two output streams, and how it ends.
+
+Without it, a user would see a screen of TensorFlow's notices before each result, a traceback for
+a full disk, and half-written files after `kill`.
+"""
 
 from __future__ import annotations
 
 import codecs
+import faulthandler
 import io
 import logging
 import os
@@ -85,17 +90,22 @@ def _signals_as_interrupts() -> Iterator[list[int]]:
 def _quiet_libraries() -> Iterator[None]:
     """Shows our messages, and hides the libraries' unless `KERAS_CAPTION_DEBUG` is set."""
     with ExitStack() as stack:
+        is_real_stream = sys.stderr is sys.__stderr__
         if os.environ.get("KERAS_CAPTION_DEBUG"):
             # Only thus does TensorFlow name the CUDA libraries that it cannot find.
             os.environ.setdefault("TF_CPP_VMODULE", "dso_loader=2")
         else:
-            if sys.stderr is sys.__stderr__:
+            if is_real_stream:
                 stack.enter_context(_native_output_dropped())
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             for name in _NOISY_LOGGERS:
                 logger = logging.getLogger(name)
                 logger.addFilter(_drop)
                 stack.callback(logger.removeFilter, _drop)
+        if is_real_stream:
+            # A crash in native code would otherwise end the command without a word.
+            faulthandler.enable(sys.stderr)
+            stack.callback(faulthandler.disable)
         ours, handler = logging.getLogger("keras_caption"), logging.StreamHandler()
         ours.addHandler(handler)
         stack.callback(ours.removeHandler, handler)

@@ -125,3 +125,16 @@ def test_starting_is_announced_and_spares_keras_its_optional_imports():
     ended = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert ended.returncode == 0, ended.stderr
     assert ended.stderr.startswith("Starting TensorFlow")
+
+
+def test_a_native_crash_prints_its_stack():
+    program = (
+        "import os, resource, signal\n"
+        "from keras_caption.cli.process import run\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "def doomed(): os.kill(os.getpid(), signal.SIGSEGV)\n"
+        "run(doomed)"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == -signal.SIGSEGV
+    assert "Segmentation fault" in ended.stderr and "in doomed" in ended.stderr
