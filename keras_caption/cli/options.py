@@ -45,7 +45,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="M",
-        help=f"a .keras file or a preset: {', '.join(PRESETS)} (default: {DEFAULT_PRESET})",
+        help=f"a .keras file, hf://user/name or a preset: {', '.join(PRESETS)} "
+        f"(default: {DEFAULT_PRESET})",
     )
 
 
@@ -170,7 +171,9 @@ def load_data(arguments: argparse.Namespace) -> PreparedData:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False, allow_nan=False), flush=True)
+    """The bytes of a file name that is not UTF-8 become escapes, such as `\\udce9`."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    print(text.encode(errors="backslashreplace").decode(), flush=True)
 
 
 def print_scores(scores: Mapping[str, float | None], as_json: bool) -> None:

@@ -1,4 +1,8 @@
-"""Fetching pretrained weights, with a message that says what to do when it fails."""
+"""Fetching pretrained weights, with a message that says what to do when it fails.
+
+SigLIP's checkpoint holds two towers. Fetching only the vision tower's bytes saves 421 MiB before
+the first caption, which the hub's client cannot do.
+"""
 
 from __future__ import annotations
 

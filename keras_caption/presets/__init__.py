@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
+from keras_caption.storage import hub
 from keras_caption.storage.files import PathLike
 
 FOLDER = Path(__file__).parent
@@ -14,10 +15,12 @@ PRESETS = (DEFAULT_PRESET, "everyday", LIGHT_PRESET, "flickr8k-large", "flickr8k
 
 
 def model_path(model: PathLike | None) -> Path:
-    """The file of a preset's name, a `.keras` path, or the folder of a training run."""
+    """The file of a preset, a `.keras` path, a training run's folder or `hf://user/name`."""
     model = DEFAULT_PRESET if model is None else model
     if model in PRESETS:
         return FOLDER / f"{model}.keras"
+    if isinstance(model, str) and model.startswith(hub.SCHEME):
+        return hub.shared_model(model)
     path = Path(model)
     if path.is_dir():
         path /= "model.keras"

@@ -1,6 +1,7 @@
 """Downloads through the Hugging Face client's session, whichever host they come from.
 
 So all of them trust the same certificates and proxies, and wait out a busy or absent server.
+The client itself fetches only whole files, and starts a broken download again from nothing.
 """
 
 from __future__ import annotations
