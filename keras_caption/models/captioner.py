@@ -32,9 +32,15 @@ from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.learning.lesson import Lesson, read_lesson
-from keras_caption.models import copies, validation
+from keras_caption.models import copies, validation, weights_file
 from keras_caption.models.captioning import Captioning, opened
-from keras_caption.models.config import Config, built_from, config_of, default_memory_size
+from keras_caption.models.config import (
+    Config,
+    built_from,
+    config_of,
+    default_memory_size,
+    restore_state,
+)
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.weights import summary_lines, weight_names
 from keras_caption.storage.files import PathLike, atomic_path
@@ -348,6 +354,7 @@ class Captioner(keras.Model):
         for dataset in [x] if held_out is None else [x, held_out]:
             validation.check_dataset(dataset, self.dataset_spec())
         validation.check_fit(self.recipe, is_trained(self.decoders), batch_size, callbacks or ())
+        validation.check_unweighted(y=y, **kwargs)
         run = FitRun(self, x, callbacks or (), steps)
         with run.running(held_out, epochs) as epochs_done:
             kwargs["initial_epoch"] = max(epochs_done, kwargs.get("initial_epoch", 0))
@@ -469,6 +476,17 @@ class Captioner(keras.Model):
                 restore.callback(setattr, self, "compiled", True)
                 self.optimizer, self.compiled = None, False
             keras.saving.save_model(self, partial)
+
+    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:  # type: ignore[override]
+        """Keras's `save_weights`, with what else the model has learned from its captions."""
+        weights_file.save(self, filepath, overwrite, super().save_weights)
+
+    def load_weights(self, filepath: PathLike, skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """Keras's `load_weights`. The model then writes the captions of the one that was saved."""
+        saved = None if skip_mismatch else weights_file.saved_config(self, filepath)
+        super().load_weights(filepath, skip_mismatch=skip_mismatch, **kwargs)
+        if saved:
+            restore_state(self, saved)
 
     def export(  # type: ignore[override]
         self, filepath: PathLike, format: str = "tf_saved_model", *args: Any, **options: Any

@@ -111,6 +111,12 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
         _detected=config["detected"],
         **{**config["arguments"], "encoder": encoder},
     )
+    restore_state(model, config)
+    return model
+
+
+def restore_state(model: keras.Model, config: dict[str, Any]) -> None:
+    """What a model has learned or been told since it was built, apart from its weights."""
     model.set_search_defaults(**config["search"])
     model.metadata.update(config["metadata"])
     model.generator.stages.restore(config)
@@ -118,7 +124,6 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
         model.generator.allow_doubling(config["doubled_words"])
     model.rehearsal = Rehearsal.from_config(config["rehearsal"])
     model.config.training_record = TrainingRecord.from_config(config["training_record"])
-    return model
 
 
 def load(model: PathLike | None = None) -> Captioner:

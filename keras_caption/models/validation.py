@@ -62,6 +62,15 @@ def check_fit(
         raise CaptionError("Self-critical training is a second phase. Fit the model plainly first.")
 
 
+def check_unweighted(**arguments: Any) -> None:
+    for name in ("y", "class_weight", "sample_weight"):
+        if arguments.get(name) is not None:
+            raise CaptionError(
+                f"Leave {name} out: the data set holds the captions and their weights. To make "
+                "some photos count for more, list them more than once."
+            )
+
+
 def check_predict(inputs: Any) -> None:
     if isinstance(getattr(inputs, "element_spec", None), dict):
         raise CaptionError(

@@ -122,3 +122,25 @@ def test_only_the_photos_that_were_read_are_recorded(ball_data):
     model.fit(dataset, verbose=0)
     assert model.config.training_record.has_digests(digests).all()
     assert model.generator.doubled == set()
+
+
+@pytest.mark.parametrize("name", ["class_weight", "sample_weight", "y"])
+def test_fit_refuses_targets_and_weights_of_its_own(name, ball_data):
+    model = support.tiny_model("nic", ball_data.vocabulary)
+    model.compile()
+    with pytest.raises(kc.CaptionError, match=f"Leave {name} out"):
+        model.fit(ball_data.dataset("train", model), **{name: {0: 2.0}})
+
+
+@pytest.mark.parametrize("name", ["model.weights.h5", "model.keras"])
+def test_a_fresh_model_writes_the_same_after_load_weights(name, trained_file, ball_data, tmp_path):
+    model, photo = kc.load(trained_file("mrnn")), support.draw_ball((130, 40, 130), (9, 9, 9))
+    model.set_search_defaults(beam_width=7)
+    (model.save if name.endswith("keras") else model.save_weights)(tmp_path / name)
+    fresh = support.tiny_model("mrnn", ball_data.vocabulary)
+    fresh.load_weights(tmp_path / name)
+    (got,), (expected,) = fresh.search(photo), model.search(photo)
+    assert got == expected and got[0].confidence == expected[0].confidence is not None
+    other = support.tiny_model("mrnn", kc.Vocabulary(ball_data.vocabulary.words[::-1]))
+    with pytest.raises(kc.CaptionError, match="another vocabulary"):
+        other.load_weights(tmp_path / name)
