@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.tokenizer import Tokenizer
 
 _ATTRIBUTE = "keras_caption_provenance"
 
@@ -64,7 +64,7 @@ class Workers:
 @dataclass(frozen=True, eq=False)
 class DatasetSpec:
     owner: object  # stands for the model, so that `fit` can tell another model's data
-    vocabulary: Vocabulary
+    vocabulary: Tokenizer
     encoder: FeatureFunction
     epoch_seed: Callable[[], int]
     few_shapes: bool

@@ -16,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.data.spec import Workers
+from keras_caption.text.tokenizer import Tokenizer
 from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS
-from keras_caption.text.vocabulary import Vocabulary
 
 MAX_LANES = 5
 _MAX_BUCKETS = 8
@@ -80,7 +80,7 @@ class Stream:
     read_images: ReadImages
     rows: Rows
     captions: Sequence[str]
-    vocabulary: Vocabulary
+    vocabulary: Tokenizer
     weight: float
     epoch_seed: Callable[[], int] | None  # asked at the start of each pass; None keeps the order
     few_shapes: bool = False  # pad to the bucket's length, so that XLA compiles once per bucket

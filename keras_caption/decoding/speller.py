@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_caption.decoding.steering import Phrase
 from keras_caption.layers.shapes import shape_of
 from keras_caption.text.spelling import USUAL_STOPS, Spelling, script_of
-from keras_caption.text.tokenizer import CONTINUATION
+from keras_caption.text.splitting import CONTINUATION
 from keras_caption.text.tokens import END, UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
 

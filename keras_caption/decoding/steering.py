@@ -5,6 +5,7 @@ Required words become an automaton, which the beam search walks.
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -15,12 +16,10 @@ import numpy as np
 from keras_caption.decoding.settings import SearchSettings, is_unicode
 from keras_caption.errors import CaptionError
 from keras_caption.text.english import content_of
+from keras_caption.text.tokenizer import IN_A_WORD, Phrase, Tokenizer
 from keras_caption.text.tokens import END, PAD, UNKNOWN
-from keras_caption.text.vocabulary import Vocabulary
 
 FIRST_NODE, LAST_NODE = 0, 1
-
-Phrase = tuple[int, ...]
 
 MAX_STATES = 32
 MAX_STATES_WITH_ENDING = 96
@@ -49,89 +48,93 @@ class Steering(NamedTuple):
     continuations: Sequence[int] = ()  # the word pieces that carry on a word
     contents: Sequence[int] = ()  # by id; of those that share a number above 0, one may be said
     single: Sequence[bool] = ()  # by id; whether a word that begins so may not follow itself
+    caseless: Sequence[int] = ()  # by id, the token of `include` that it counts as
+    not_after_start: Sequence[int] = ()  # what would make another word of the start's last
 
 
 UNSTEERED = Steering()
 
 
-def known_phrases(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Phrase, ...]:
-    if not texts:
-        return ()
+def known_phrases(
+    tokenizer: Tokenizer, texts: Sequence[str], opens_caption: bool = False
+) -> tuple[Phrase, ...]:
+    phrases = []
     for text in texts:
         if not isinstance(text, str) or not is_unicode(text):
             raise CaptionError(f"include takes text, but was given {text!r}.")
-    encoded = vocabulary.encode(texts).to_list()
-    for text, ids in zip(texts, encoded, strict=True):
+        phrases.append(ids := tokenizer.phrase(text, opens_caption))
         if not ids or UNKNOWN in ids:
-            unknown = (word for word in vocabulary.split(text) if not _knows(vocabulary, word))
+            unknown = (word for word in text.split() if UNKNOWN in tokenizer.phrase(word))
             raise CaptionError(
                 f"The model cannot write {next(unknown, text)!r} on request: it is not in the "
                 "decoder's vocabulary. Teach it with `keras-caption learn` first."
             )
-    return tuple(dict.fromkeys(tuple(ids) for ids in encoded))
+    return tuple(dict.fromkeys(phrases))
 
 
 def steering_of(
-    vocabulary: Vocabulary,
+    tokenizer: Tokenizer,
     settings: SearchSettings,
     include: Sequence[Phrase] = (),
     doubled: Collection[int] | None = None,
 ) -> Steering:
     """`doubled` are the first tokens of the words that may follow themselves; None allows all."""
-    (start,) = known_phrases(vocabulary, [settings.start]) if settings.start else ((),)
+    (start,) = known_phrases(tokenizer, [settings.start], True) if settings.start else ((),)
     nodes, exclude = itertools.count(LAST_NODE + 1), []
     required = [("start with", start), *(("include", phrase) for phrase in include)]
     for text in settings.exclude:
-        edges = _spellings(vocabulary, text, nodes)
+        edges = _spellings(tokenizer, text, nodes)
         for verb, phrase in required:
             if _spells(phrase, edges):
                 raise CaptionError(
-                    f"A caption cannot {verb} {vocabulary.decode(phrase)!r} and exclude {text!r}. "
+                    f"A caption cannot {verb} {tokenizer.decode(phrase)!r} and exclude {text!r}. "
                     "Leave one out."
                 )
         exclude += edges
     for verb, phrase in required:
-        _check_fits(phrase, f"A caption cannot {verb} {vocabulary.decode(phrase)!r}", settings)
-    missing = [phrase for phrase in include if phrase not in _runs(start, len(phrase))]
+        _check_fits(phrase, f"A caption cannot {verb} {tokenizer.decode(phrase)!r}", settings)
+    caseless = tokenizer.caseless if include else ()
+    said = tuple(caseless[token] for token in start) if include else ()
+    wanted = dict.fromkeys(tuple(caseless[token] for token in phrase) for phrase in include)
+    missing = [phrase for phrase in wanted if phrase not in _runs(said, len(phrase))]
     asked_for = [*start, *itertools.chain(*missing)]
-    contents = _contents(vocabulary, asked_for) if settings.no_repeat_words else ()
-    single = () if doubled is None else _single(vocabulary, doubled, asked_for)
-    return Steering(missing, exclude, start, vocabulary.continuations, contents, single)
+    # A word may go on after a sign: the start "SKU-" is followed by digits.
+    is_open = start and not IN_A_WORD.match(tokenizer.pieces[start[-1]][-1])
+    return Steering(
+        include=missing,
+        exclude=exclude,
+        start=start,
+        continuations=tokenizer.continuations,
+        contents=contents_of(tokenizer, asked_for) if settings.no_repeat_words else (),
+        single=() if doubled is None else _single(tokenizer, doubled, asked_for),
+        caseless=caseless,
+        not_after_start=() if is_open and not tokenizer.is_lower_case else tokenizer.continuations,
+    )
 
 
-def _single(vocabulary: Vocabulary, doubled: Collection[int], asked: Sequence[int]) -> list[bool]:
+def _single(tokenizer: Tokenizer, doubled: Collection[int], asked: Sequence[int]) -> list[bool]:
     asked_twice = (token for token in asked if asked.count(token) > 1)
-    free = {*range(END + 1), *vocabulary.continuations, *doubled, *asked_twice}
-    return [token not in free for token in range(len(vocabulary))]
+    free = {*range(END + 1), *tokenizer.continuations, *doubled, *asked_twice}
+    return [token not in free for token in range(len(tokenizer))]
 
 
-def _contents(vocabulary: Vocabulary, asked_for: Sequence[int]) -> list[int]:
-    """A word that the user asks for twice is free, and so are the pieces that continue a word."""
-    contents, numbers = list(map(content_of, vocabulary.tokens)), {"": 0}
+def contents_of(tokenizer: Tokenizer, asked_for: Sequence[int] = ()) -> list[int]:
+    """By id, a number that a word shares with its plural, or 0 if it may be said again.
+
+    Signs and the pieces that continue a word may, and so may a word that is asked for twice.
+    """
+    contents, numbers = list(map(content_of, tokenizer.plain_words)), {"": 0}
     asked = [contents[token] for token in asked_for]
     numbers.update((content, 0) for content in asked if asked.count(content) > 1)
-    for token in [*range(END + 1), *vocabulary.continuations]:
-        contents[token] = ""
     return [numbers.setdefault(content, len(numbers)) for content in contents]
 
 
-def _knows(vocabulary: Vocabulary, word: str) -> bool:
-    return UNKNOWN not in vocabulary.encode([word]).to_list()[0]
-
-
-def _spellings(vocabulary: Vocabulary, text: str, nodes: itertools.count[int]) -> list[Edge]:
+def _spellings(tokenizer: Tokenizer, text: str, nodes: itertools.count[int]) -> list[Edge]:
     """The graph of one excluded text. It has no path if the model cannot write that text."""
-    words = vocabulary.split(text)
-    if not words:
+    if not tokenizer.phrase(text):
         raise CaptionError(f"exclude takes words, but {text!r} has none. Leave it out.")
-    places = [FIRST_NODE, *itertools.islice(nodes, len("".join(words)) - 1), LAST_NODE]
-    offsets = itertools.accumulate(map(len, words), initial=0)
-    names = [name for name in vocabulary.names if f" {' '.join(words)} " in f" {name} "]
-    return [Edge(FIRST_NODE, vocabulary.ids[name], LAST_NODE) for name in names] + [
-        Edge(places[offset + begin], token, places[offset + end])
-        for word, offset in zip(words, offsets, strict=False)
-        for begin, token, end in vocabulary.parts_of(word)
-    ]
+    node = collections.defaultdict(nodes.__next__, {0: FIRST_NODE, -1: LAST_NODE})
+    return [Edge(node[begin], token, node[end]) for begin, token, end in tokenizer.spans(text)]
 
 
 def _spells(phrase: Phrase, edges: Sequence[Edge]) -> bool:

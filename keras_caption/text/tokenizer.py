@@ -1,98 +1,169 @@
-"""Splitting text into words, inside tf.data or outside."""
+"""What training, the search and the exports ask of any tokenizer."""
 
 from __future__ import annotations
 
+import abc
 import collections
-import re
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
+import numpy as np
 import regex
 import tensorflow as tf
 
-CONTINUATION = "##"
-POSSESSIVE = "'s"
+from keras_caption.text.splitting import (  # noqa: F401
+    UNSPACED,
+    count_words,
+    in_chunks,
+    words_of,
+)
+from keras_caption.text.tokens import PAD, UNKNOWN
 
-# The version of the rules below. Version 1 split at `_`, lower-cased Turkish as if it were
-# English, and lost that no space stands between a Chinese character and a number.
-SPLITTING = 2
+MAX_DOUBLED_PIECES = 5  # A word of more pieces is not checked for following itself.
 
-# Scripts written without spaces count each character as a word.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
-_SPACED_LETTER = rf"[^\P{{L}}{UNSPACED}]"
-_LETTERS = rf"(?:{_SPACED_LETTER}|[\p{{M}}\p{{N}}])+"
-_JOINERS = {1: "[-'\u200c\u200d]", 2: "[-_'\u200c\u200d]"}
-_NO_SPACE_BETWEEN = rf"([{UNSPACED}]\p{{M}}*)({_SPACED_LETTER}|[^\P{{N}}{UNSPACED}])"
-_STARTS_UNSPACED = regex.compile(f"[{UNSPACED}]")
-_CHUNK = 4096
+Phrase = tuple[int, ...]
+Span = tuple[int, int, int]  # a token that leads from one place in a text to another: from, id, to
+
+# In these scripts, nothing shows where a word ends.
+_NO_SPACES = rf"{UNSPACED}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}\p{{Tibetan}}"
+IN_A_WORD = regex.compile(rf"(?![{_NO_SPACES}])[\p{{L}}\p{{M}}\p{{N}}\ufffd]")
+_OUTER_SIGNS = regex.compile(r"^\p{P}+(?=\p{L})|(?<=[\p{L}\p{M}])\p{P}+$")
 
 
-def split_words(
-    texts: tf.Tensor, splitting: int = SPLITTING, marked: bool = False
-) -> tf.RaggedTensor:
-    """Strings `[texts]` to lower-case words `[texts, words]`, without punctuation.
+class Tokenizer(abc.ABC):
+    """Text to ids and back. A subclass gives `encode`, `token_bytes`, its length and its config.
 
-    If `marked`, a word that directly follows a Chinese or Japanese character starts with `##`.
+    The first four ids are always `PAD`, `UNKNOWN`, `START` and `END` of `text.tokens`, and no text
+    is encoded as one of them, except what cannot be written, which is `UNKNOWN`. A token holds the
+    space before it, also at the start of a caption, where `decode` drops it.
+
+    Attributes:
+        kind: Names the class in a config, for `text.loading.tokenizer_of`.
+        max_length: The longest caption that a search writes by default, in tokens.
+        is_lower_case: Whether `encode` drops capitals and punctuation. Only then has the search's
+            `sentence` anything to add.
+        takes_prompt: Whether it is a language model's, which can be asked for something.
     """
-    import tensorflow_text  # Captioning and exported graphs do without it.
 
-    if splitting > 1:
-        texts = _with_turkish_i(tensorflow_text.normalize_utf8(texts, "NFC"))
-    texts = tensorflow_text.normalize_utf8(tf.strings.lower(texts, encoding="utf-8"), "NFC")
-    texts = tf.strings.regex_replace(texts, "#", " ")
-    if marked and splitting > 1:
-        texts = tf.strings.regex_replace(texts, _NO_SPACE_BETWEEN, rf"\1{CONTINUATION}\2")
-    texts = tf.strings.regex_replace(texts, "’", "'")
-    texts = tf.strings.regex_replace(texts, rf"{POSSESSIVE}\b", f" {POSSESSIVE}")
-    spaced = rf"\d+(?:[.,:]\d+)+|{_LETTERS}(?:{_JOINERS[splitting]}{_LETTERS})*"
-    word = rf"[{UNSPACED}]\p{{M}}*|{POSSESSIVE}\b|(?:{CONTINUATION})?(?:{spaced})"
-    texts = tf.strings.regex_replace(texts, rf"(?s)({word})|.", r"\1 ")
-    return tensorflow_text.WhitespaceTokenizer().tokenize(texts)
+    kind: ClassVar[str]
+    is_lower_case: ClassVar[bool] = False
+    takes_prompt: ClassVar[bool] = False
+    max_length: int
 
+    @abc.abstractmethod
+    def __len__(self) -> int:
+        """How many ids a decoder reads and writes."""
 
-def join_names(words: tf.RaggedTensor, names: Sequence[str]) -> tf.RaggedTensor:
-    """Makes one word, with spaces in it, of each run of words that spells one of `names`."""
-    if not names:
-        return words
-    # Each word has its own space on both sides, and no word holds a plus sign.
-    texts = " " + tf.strings.reduce_join(words, axis=1, separator="  ") + " "
-    for name in sorted(names, key=len, reverse=True):
-        pattern = f" (?:{CONTINUATION})?{'  '.join(map(re.escape, name.split()))} "
-        texts = tf.strings.regex_replace(texts, pattern, f" {'+'.join(name.split())} ")
-    return tf.strings.regex_replace(tf.strings.split(texts), r"\+", " ")
+    @abc.abstractmethod
+    def encode(self, captions: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
+        """Strings `[captions]` to int32 ids `[captions, tokens]`, without start or end.
 
+        It runs inside tf.data, and gives no ids for an empty string.
+        """
 
-def words_of(text: str, marked: bool = False) -> list[str]:
-    words = split_words(tf.constant([text]), marked=marked)
-    return [word.decode() for word in words.values.numpy()]
+    @property
+    @abc.abstractmethod
+    def token_bytes(self) -> Sequence[bytes]:
+        """By id, the UTF-8 that joins into a caption: half a character at times, none if special.
 
+        Past `len(self)` come the words that a stage puts into captions, such as a bank's names.
+        """
 
-def count_words(
-    captions: Sequence[str], marked: bool = False, splitting: int = SPLITTING
-) -> collections.Counter[str]:
-    counts: collections.Counter[str] = collections.Counter()
-    for chunk in in_chunks(captions):
-        counts.update(
-            word.decode() for word in split_words(chunk, splitting, marked=marked).values.numpy()
-        )
-    return counts
+    @abc.abstractmethod
+    def get_config(self) -> dict[str, Any]:
+        """Plain values: `kind`, and the constructor's arguments."""
 
+    def decode(self, ids: Iterable[int]) -> str:
+        """The caption's text. Special tokens are left out."""
+        token_bytes = self.token_bytes
+        return b"".join(token_bytes[index] for index in ids).decode(errors="replace").strip()
 
-def in_chunks(captions: Sequence[str]) -> Iterator[tf.Tensor]:
-    for start in range(0, len(captions), _CHUNK):
-        yield tf.constant(captions[start : start + _CHUNK], tf.string)
+    @functools.cached_property
+    def pieces(self) -> list[str]:
+        """`token_bytes` as text, with U+FFFD for a part of a character."""
+        return [each.decode(errors="replace") for each in self.token_bytes]
 
+    @functools.cached_property
+    def continuations(self) -> list[int]:
+        """The ids of the tokens that carry on a word."""
+        pieces = enumerate(self.pieces[: len(self)])
+        return [index for index, piece in pieces if IN_A_WORD.match(piece)]
 
-def written_form(token: str) -> str:
-    """The token as it appears in a caption, with the space before it if it takes one."""
-    if " " in token:
-        return "".join(map(written_form, token.split()))
-    if token.startswith(CONTINUATION):
-        return token.removeprefix(CONTINUATION)
-    return token if token == POSSESSIVE or _STARTS_UNSPACED.match(token) else f" {token}"
+    @functools.cached_property
+    def plain_words(self) -> list[str]:
+        """By id, the word in lower case and without its space; "" for a sign or a continuation."""
+        words = [piece.strip().lower() for piece in self.pieces[: len(self)]]
+        for index in self.continuations:
+            words[index] = ""
+        return [word if any(map(str.isalnum, word)) else "" for word in words]
 
+    @functools.cached_property
+    def caseless(self) -> list[int]:
+        """By id, the first id that differs from it only in letter case."""
+        first = {i: ids[0] for text, ids in self._by_lower_bytes.items() if text for i in ids}
+        return [first.get(index, index) for index in range(len(self))]
 
-def _with_turkish_i(texts: tf.Tensor) -> tf.Tensor:
-    """İ is the capital of i, and I that of ı in a text that has the Turkish letters ı or ğ."""
-    texts = tf.strings.regex_replace(texts, "İ", "i")
-    is_turkish = tf.strings.regex_full_match(texts, "(?s).*[ığĞ].*")
-    return tf.where(is_turkish, tf.strings.regex_replace(texts, "I", "ı"), texts)
+    def forms_of(self, word: str) -> list[int]:
+        """The ids that write a word whole, in any letter case: those of "a" and of "A"."""
+        return self._forms.get(word.lower(), [])
+
+    def phrase(self, text: str, opens_caption: bool = False) -> Phrase:
+        """The ids of what a user typed for `start` or `include`."""
+        return tuple(self.encode([text]).to_list()[0])
+
+    def spans(self, text: str) -> list[Span]:
+        """Every way to write a text in any letter case, as paths from place 0 to place -1.
+
+        A word must begin after a space or a sign, so "man" is not found in "woman".
+        """
+        bare = _OUTER_SIGNS.sub("", " ".join(text.split()))
+        whole = f" {bare}".lower().encode()
+        spans = [
+            (begin, token, end if end < len(whole) else -1)
+            for begin in range(len(whole))
+            for end in range(begin + 1, len(whole) + 1)
+            for token in self._by_lower_bytes.get(whole[begin:end], ())
+        ]
+        if not IN_A_WORD.match(bare):
+            return [(0 if begin == 1 else begin, token, end) for begin, token, end in spans]
+        ends = enumerate(piece[-1:] for piece in self.pieces[: len(self)])
+        return spans + [(0, token, 1) for token, end in ends if end and not IN_A_WORD.match(end)]
+
+    def measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each caption's length in tokens, and how often each id occurs."""
+        lengths, counts = [], np.zeros(len(self), np.int64)
+        for chunk in in_chunks(captions):
+            ids = self.encode(chunk)
+            lengths.append(ids.row_lengths().numpy())
+            counts += np.bincount(ids.values.numpy(), minlength=len(self))
+        return np.concatenate(lengths), counts
+
+    def doubled(self, captions: Sequence[str]) -> set[int]:
+        """The first tokens of the words that follow themselves in some caption."""
+        found, longest = set(), MAX_DOUBLED_PIECES if self.continuations else 1
+        for chunk in in_chunks(captions):
+            rows = self.encode(chunk)
+            ids = np.insert(rows.values.numpy(), rows.row_limits().numpy(), PAD)
+            for length in range(1, min(longest, len(ids) // 2) + 1):
+                runs = np.lib.stride_tricks.sliding_window_view(ids, 2 * length)
+                twice = runs[(runs[:, :length] == runs[:, length:]).all(axis=1), :length]
+                is_one_word = np.isin(twice[:, 1:], self.continuations).all(axis=1)
+                found.update(twice[is_one_word, 0].tolist())
+        return found - {PAD, UNKNOWN, *self.continuations}
+
+    @functools.cached_property
+    def _forms(self) -> dict[str, list[int]]:
+        forms = collections.defaultdict(list)
+        for index, word in enumerate(self.plain_words):
+            if word:
+                forms[word].append(index)
+        return dict(forms)
+
+    @functools.cached_property
+    def _by_lower_bytes(self) -> dict[bytes, list[int]]:
+        ids = collections.defaultdict(list)
+        for index, each in enumerate(self.token_bytes[: len(self)]):
+            lower = each.decode(errors="surrogateescape").lower()
+            ids[lower.encode(errors="surrogateescape")].append(index)
+        return dict(ids)

@@ -1,4 +1,4 @@
-"""The ids that every vocabulary reserves.
+"""The ids that every tokenizer reserves.
 
 A caption is stored as its word ids, then `END`, then `PAD`. `START` is only ever an input.
 """
@@ -6,4 +6,4 @@ A caption is stored as its word ids, then `END`, then `PAD`. `START` is only eve
 PAD, UNKNOWN, START, END = range(4)
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<start>", "<end>")
 
-MAX_CAPTION_TOKENS = 200
+MAX_CAPTION_TOKENS = 300

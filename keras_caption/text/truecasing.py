@@ -16,7 +16,7 @@ from typing import NamedTuple
 import regex
 
 from keras_caption.text.spelling import SCRIPTS, STOPS, USUAL_STOPS, Spelling, script_of
-from keras_caption.text.tokenizer import (
+from keras_caption.text.splitting import (
     CONTINUATION,
     UNSPACED,
     in_chunks,

@@ -12,17 +12,17 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
-from keras_caption.text import tokenizer as text
+from keras_caption.text import splitting as rules
 from keras_caption.text.spelling import Spelling
-from keras_caption.text.tokens import MAX_CAPTION_TOKENS, PAD, SPECIAL_TOKENS, UNKNOWN
+from keras_caption.text.tokenizer import MAX_DOUBLED_PIECES, Span, Tokenizer  # noqa: F401
+from keras_caption.text.tokens import MAX_CAPTION_TOKENS, SPECIAL_TOKENS, UNKNOWN
 from keras_caption.text.truecasing import learn_spelling, written_name
 
 TOKENIZERS = ("word", "wordpiece")
 DEFAULT_MAX_WORDS = 10_000
-MAX_DOUBLED_PIECES = 5  # A word of more pieces is not checked for following itself.
 
 
-class Vocabulary:
+class Vocabulary(Tokenizer):
     """Tokens by id, the special ones first.
 
     Args:
@@ -33,17 +33,20 @@ class Vocabulary:
         spelling: How the captions were written, for `sentence=True`. `from_captions` learns it.
     """
 
+    kind = "lower-case"
+    is_lower_case = True
+
     def __init__(
         self,
         words: Iterable[str],
         tokenizer: str = "word",
         max_length: int = 20,
-        splitting: int = text.SPLITTING,
+        splitting: int = rules.SPLITTING,
         spelling: Mapping[str, Any] | None = None,
     ):
         if tokenizer not in TOKENIZERS:
             raise CaptionError(f"tokenizer must be one of {TOKENIZERS}, but is {tokenizer!r}.")
-        if splitting not in range(1, text.SPLITTING + 1):
+        if splitting not in range(1, rules.SPLITTING + 1):
             raise CaptionError(f"Splitting rules {splitting!r} are unknown. Upgrade keras-caption.")
         self.splitting = splitting
         self.spelling = Spelling() if spelling is None else Spelling.from_config(spelling)
@@ -62,7 +65,7 @@ class Vocabulary:
         min_count: int | None = None,
         max_words: int = DEFAULT_MAX_WORDS,
         tokenizer: str = "word",
-        splitting: int = text.SPLITTING,
+        splitting: int = rules.SPLITTING,
     ) -> Vocabulary:
         """The most frequent words. `min_count` is 1, 2 or 5 by default, by the data's size."""
         if min_count is None:
@@ -71,7 +74,7 @@ class Vocabulary:
             raise CaptionError(
                 f"min_count and max_words must be at least 1, but are {min_count} and {max_words}."
             )
-        counts = text.count_words(captions, marked=tokenizer == "word", splitting=splitting)
+        counts = rules.count_words(captions, marked=tokenizer == "word", splitting=splitting)
         if tokenizer == "wordpiece":
             words = _learn_pieces(counts, min_count, max_words)
         else:
@@ -121,10 +124,10 @@ class Vocabulary:
     def encode(self, captions: tf.Tensor | Sequence[str]) -> tf.RaggedTensor:
         """Strings `[captions]` to int32 ids `[captions, tokens]`, without start or end."""
         texts = tf.convert_to_tensor(captions, tf.string)
-        words = text.join_names(text.split_words(texts, self.splitting, marked=True), self.names)
+        words = rules.join_names(rules.split_words(texts, self.splitting, marked=True), self.names)
         if self.tokenizer == "word":
             ids = self._table.lookup(words.values)
-            unmarked = tf.strings.regex_replace(words.values, text.CONTINUATION, "")
+            unmarked = tf.strings.regex_replace(words.values, rules.CONTINUATION, "")
             ids = tf.where(ids == UNKNOWN, self._table.lookup(unmarked), ids)
             return tf.cast(words.with_values(ids), tf.int32)
         import tensorflow_text
@@ -136,7 +139,7 @@ class Vocabulary:
 
     def split(self, caption: str) -> list[str]:
         """Its lower-case words, known or not."""
-        words = text.split_words(tf.constant([caption]), self.splitting)
+        words = rules.split_words(tf.constant([caption]), self.splitting)
         return [word.decode() for word in words.values.numpy()]
 
     def has_part(self, word: str) -> bool:
@@ -146,15 +149,24 @@ class Vocabulary:
     def parts_of(self, word: str) -> list[tuple[int, int, int]]:
         """(begin, id, end) for each token that can write those letters of a lower-case word."""
         if self.tokenizer == "word":
-            parts = [(0, word, len(word)), (0, text.CONTINUATION + word, len(word))]
+            parts = [(0, word, len(word)), (0, rules.CONTINUATION + word, len(word))]
         else:
             spans = itertools.combinations(range(len(word) + 1), 2)
-            parts = [(a, text.CONTINUATION * (a > 0) + word[a:b], b) for a, b in spans]
+            parts = [(a, rules.CONTINUATION * (a > 0) + word[a:b], b) for a, b in spans]
         return [(begin, self.ids[token], end) for begin, token, end in parts if token in self]
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """The caption's text. Special tokens are left out."""
-        return "".join(self.pieces[index] for index in ids).strip()
+    def spans(self, text: str) -> list[Span]:
+        words = self.split(text)
+        offsets = list(itertools.accumulate(map(len, words), initial=0))
+        return self._in_names(words) + [
+            (offset + begin, token, offset + end if offset + end < offsets[-1] else -1)
+            for word, offset in zip(words, offsets, strict=False)
+            for begin, token, end in self.parts_of(word)
+        ]
+
+    def _in_names(self, words: Sequence[str]) -> list[Span]:
+        phrase = f" {' '.join(words)} "
+        return [(0, self.ids[name], -1) for name in self.names if phrase in f" {name} "]
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -168,12 +180,17 @@ class Vocabulary:
     def set_appendix(self, words: Sequence[str]) -> None:
         """Gives the ids after `tokens` to words that are put into captions, and never read."""
         self.appendix = words
-        vars(self).pop("pieces", None)
+        for cached in ("pieces", "token_bytes"):
+            vars(self).pop(cached, None)
+
+    @functools.cached_property
+    def token_bytes(self) -> list[bytes]:
+        return [piece.encode() for piece in self.pieces]
 
     @functools.cached_property
     def pieces(self) -> list[str]:
         """By id, the text that joins into a caption."""
-        own = [text.written_form(word) for word in self.words]
+        own = [rules.written_form(word) for word in self.words]
         return [""] * len(SPECIAL_TOKENS) + own + [f" {word.lower()}" for word in self.appendix]
 
     @functools.cached_property
@@ -189,7 +206,16 @@ class Vocabulary:
     def continuations(self) -> list[int]:
         """The ids of the word pieces that carry on a word."""
         pieces = self.ids.items() if self.tokenizer == "wordpiece" else ()
-        return [index for token, index in pieces if token.startswith(text.CONTINUATION)]
+        return [index for token, index in pieces if token.startswith(rules.CONTINUATION)]
+
+    @functools.cached_property
+    def plain_words(self) -> list[str]:
+        nameless = {*range(len(SPECIAL_TOKENS)), *self.continuations}
+        return ["" if index in nameless else token for index, token in enumerate(self.tokens)]
+
+    @functools.cached_property
+    def caseless(self) -> list[int]:
+        return list(range(len(self)))
 
     @functools.cached_property
     def _table(self) -> tf.lookup.StaticHashTable:
@@ -198,28 +224,6 @@ class Vocabulary:
                 list(self.tokens), tf.range(len(self), dtype=tf.int64)
             )
             return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
-
-    def measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each caption's length in tokens, and how often each id occurs."""
-        lengths, counts = [], np.zeros(len(self), np.int64)
-        for chunk in text.in_chunks(captions):
-            ids = self.encode(chunk)
-            lengths.append(ids.row_lengths().numpy())
-            counts += np.bincount(ids.values.numpy(), minlength=len(self))
-        return np.concatenate(lengths), counts
-
-    def doubled(self, captions: Sequence[str]) -> set[int]:
-        """The first tokens of the words that follow themselves in some caption."""
-        found, longest = set(), MAX_DOUBLED_PIECES if self.continuations else 1
-        for chunk in text.in_chunks(captions):
-            rows = self.encode(chunk)
-            ids = np.insert(rows.values.numpy(), rows.row_limits().numpy(), PAD)
-            for length in range(1, min(longest, len(ids) // 2) + 1):
-                runs = np.lib.stride_tricks.sliding_window_view(ids, 2 * length)
-                twice = runs[(runs[:, :length] == runs[:, length:]).all(axis=1), :length]
-                is_one_word = np.isin(twice[:, 1:], self.continuations).all(axis=1)
-                found.update(twice[is_one_word, 0].tolist())
-        return found - {PAD, UNKNOWN, *self.continuations}
 
 
 def _learn_pieces(counts: Mapping[str, int], min_count: int, max_words: int) -> list[str]:
@@ -233,6 +237,6 @@ def _learn_pieces(counts: Mapping[str, int], min_count: int, max_words: int) -> 
         upper_thresh=max([min_count + 2, *counts.values()]),
         max_token_length=200,
         max_unique_chars=max_words // 2,
-        joiner=text.CONTINUATION,
+        joiner=rules.CONTINUATION,
     )
     return pieces[:max_words]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from keras_caption import CaptionError, Vocabulary
 from keras_caption.storage.migrations import model_config
-from keras_caption.text.tokenizer import words_of
+from keras_caption.text.splitting import words_of
 from keras_caption.text.tokens import UNKNOWN
 
 OLD_WORDS = ["i\u0307ki", "işık", "hình", "vuông", "有", "1"]
