@@ -140,10 +140,11 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         help="a word that no caption may hold; may be given several times",
     )
     group.add_argument("--start", metavar="TEXT", help="the first words of every caption")
+    group.add_argument("--prompt", metavar="TEXT", help="what to ask a language model for")
     group.add_argument(
         "--sentence",
         action=argparse.BooleanOptionalAction,
-        help="write as the training captions were written, with a capital and a full stop",
+        help="give a capital and a full stop to the captions of a model that writes in lower case",
     )
 
 

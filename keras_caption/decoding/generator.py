@@ -262,7 +262,7 @@ class Generator:
         rows = tokens.reshape(-1, tokens.shape[-1])
         texts = (
             self.speller().sentences(rows)
-            if settings.sentence
+            if settings.sentence and self.vocabulary.is_lower_case
             else map(self.vocabulary.decode, rows)
         )
         captions = [

@@ -38,6 +38,7 @@ class SearchSettings:
     sentence: bool = False  # written as the training captions were, with a capital and a full stop
     no_repeat_words: bool = False  # only English function words, such as "a", may occur twice
     names: bool = True  # a model's bank of names may rewrite the decoder's captions
+    prompt: str = ""  # what a language model is asked; no other model takes one
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -60,7 +61,8 @@ class SearchSettings:
             object.__setattr__(self, name, bool(getattr(self, name)))
         is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
         exclude = tuple(self.exclude) if is_several else (self.exclude,)
-        for name, text in [("start", self.start), *(("exclude", each) for each in exclude)]:
+        texts = [("start", self.start), ("prompt", self.prompt)]
+        for name, text in [*texts, *(("exclude", each) for each in exclude)]:
             if not isinstance(text, str) or not is_unicode(text):
                 raise CaptionError(f"{name} takes text, but was given {text!r}.")
         if (longest := max(map(len, exclude), default=0)) > MAX_EXCLUDED_CHARACTERS:

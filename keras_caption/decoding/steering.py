@@ -79,6 +79,11 @@ def steering_of(
     doubled: Collection[int] | None = None,
 ) -> Steering:
     """`doubled` are the first tokens of the words that may follow themselves; None allows all."""
+    if settings.prompt and not tokenizer.takes_prompt:
+        raise CaptionError(
+            "This model takes no prompt. Use a language model, such as smolvlm-256m, or give the "
+            "caption's first words with start."
+        )
     (start,) = known_phrases(tokenizer, [settings.start], True) if settings.start else ((),)
     nodes, exclude = itertools.count(LAST_NODE + 1), []
     required = [("start with", start), *(("include", phrase) for phrase in include)]

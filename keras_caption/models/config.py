@@ -21,7 +21,7 @@ from keras_caption.presets import model_path
 from keras_caption.presets.architectures import MAX_WIDTH
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.model_file import FORMAT_VERSION, check_before_loading
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.loading import tokenizer_of
 from keras_caption.training.rehearsal import Rehearsal
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
     """A model without its weights. The encoder is the config's, unless one is given."""
     encoder = encoder or Encoder.from_config({**config, **config["arguments"]})
     model = kind(
-        Vocabulary(**config["vocabulary"]),
+        tokenizer_of(config["vocabulary"]),
         name=config["name"],
         _memory_size=config["memory_size"],
         _detected=config["detected"],

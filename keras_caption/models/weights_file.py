@@ -16,7 +16,7 @@ import keras
 from keras_caption.errors import CaptionError
 from keras_caption.storage.files import PathLike, atomic_path
 from keras_caption.storage.model_file import current_config, read_config
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.loading import tokenizer_of
 
 _SUFFIX, _CONFIG = ".weights.h5", "keras_caption_config"
 
@@ -43,7 +43,8 @@ def saved_config(model: keras.Model, path: PathLike) -> dict[str, Any] | None:
             if _CONFIG not in file.attrs:
                 return None
             config = current_config(json.loads(file.attrs[_CONFIG]))
-    if Vocabulary(**config["vocabulary"]).tokens != model.vocabulary.tokens:
+    saved, own = tokenizer_of(config["vocabulary"]), model.vocabulary
+    if [*saved.token_bytes[: len(saved)]] != [*own.token_bytes[: len(own)]]:
         raise CaptionError(
             f"The weights in {path} belong to another vocabulary than this model's. Build the "
             "model with theirs, or open a whole .keras file with keras_caption.load."
