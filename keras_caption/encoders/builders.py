@@ -67,11 +67,15 @@ def dinov2_small(spec: EncoderSpec, pretrained: bool) -> keras.Model:
 
 
 def dinov2_small_summary(spec: EncoderSpec, pretrained: bool) -> keras.Model:
-    """The class token beside the mean patch, which adds the scene to the main thing."""
+    """Each patch stands beside the class token, and so does their mean, which is the summary.
+
+    The mean patch adds the scene to the main thing.
+    """
     network = dinov2_small(spec, pretrained)
-    tokens = network.output
-    parts = [tokens[:, 0], keras.ops.mean(tokens[:, 1:], axis=1)]
-    return keras.Model(network.input, keras.ops.concatenate(parts, axis=1))
+    main, patches = network.output[:, :1], network.output[:, 1:]
+    summary = keras.ops.concatenate([main, keras.ops.mean(patches, 1, keepdims=True)], axis=2)
+    grid = keras.ops.concatenate([keras.ops.tile(main, [1, patches.shape[1], 1]), patches], axis=2)
+    return keras.Model(network.input, keras.ops.concatenate([summary, grid], axis=1))
 
 
 def _application(

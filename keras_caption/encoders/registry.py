@@ -60,7 +60,7 @@ ENCODERS: dict[str, EncoderSpec] = {
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "dinov2-small-summary": EncoderSpec(
         f"{_BUILDERS}:dinov2_small_summary", "facebook/dinov2-small", download_mib=84,
-        image_size=168, native_grid=0, default_grid=0, channels=768,
+        image_size=168, native_grid=12, default_grid=0, channels=768,
         mean=_IMAGENET_MEAN, std=_IMAGENET_STD,
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "siglip-base": EncoderSpec(
