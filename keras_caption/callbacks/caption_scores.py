@@ -37,6 +37,7 @@ class CaptionScores(ScoringCallback):
         split: The split to caption.
         patience: Epochs without a better score before stopping. By default a third of the run's,
             and at least 3.
+        stop_early: False runs every epoch, and still ends with the best weights.
         max_images: Only the split's first so many images are scored.
 
     Attributes:
@@ -50,6 +51,7 @@ class CaptionScores(ScoringCallback):
         *,
         split: str = "val",
         patience: int | None = None,
+        stop_early: bool = True,
         max_images: int = 1000,
     ):
         super().__init__()
@@ -62,6 +64,7 @@ class CaptionScores(ScoringCallback):
         self._references = [entry.captions for entry in data.photos.entries(split)[:max_images]]
         self._fewest = _FEWEST_IMAGES_FOR_PATIENCE if patience else FEWEST_IMAGES_TO_JUDGE_BY
         self.judges = len(self._references) >= self._fewest
+        self._stops = stop_early and self.judges
         self._judged: keras.Model | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -91,8 +94,8 @@ class CaptionScores(ScoringCallback):
         if cider >= self.best or not self.judges:  # Of equals, the one that trained longer.
             self.best, self.best_epoch, self.best_weights = cider, epoch, self.model.get_weights()
             self._save(scores)
-        if self.judges and self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
-            logger.warning("Stopping: CIDEr has not risen for %d epochs.", self.wait)
+        if self._stops and self.wait >= (self._patience or max(3, self.params["epochs"] // 3)):
+            logger.warning("Stopping: CIDEr has not risen for %d epochs, the patience.", self.wait)
             self.model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:

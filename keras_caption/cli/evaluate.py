@@ -1,15 +1,12 @@
-"""Caption a split and score the captions."""
+"""Caption photos and score the captions."""
 
 from __future__ import annotations
 
 import argparse
-import logging
 
 from keras_caption.cli import options
 from keras_caption.presets import DEFAULT_PRESET, model_path
 from keras_caption.storage.manifest import SPLITS
-
-logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--against", metavar="M", help="compare with this preset or .keras file, on the same photos"
     )
-    add("--split", choices=SPLITS, help="default: test, or val if there is no test split")
+    add(
+        "--split",
+        choices=(*SPLITS, "all"),
+        help="default: test, or else val; if the data names no splits, every photo that the "
+        "model has not seen",
+    )
     add("--results", metavar="FILE", help="write the captions as COCO results JSON")
     add("--report", metavar="FILE", help="write an HTML page of photos, captions and scores")
     add(
@@ -52,15 +54,15 @@ def run(arguments: argparse.Namespace) -> None:
     )
     data = options.load_data(arguments)
     from keras_caption.models.config import load
-    from keras_caption.workflows.evaluation import default_split, evaluate
+    from keras_caption.workflows.evaluation import evaluate
 
     model, *others = map(load, models)
-    split = arguments.split or default_split(data)
-    logger.warning("Scoring the %d images of the %s split.", data.photos.split(split).images, split)
     given = options.given(
         arguments, ("words", "synonyms", "meteor", "results", "report", "overwrite")
     )
     name = " + ".join([arguments.model or DEFAULT_PRESET, *(arguments.ensemble or ())])
     given |= {"names": (name, arguments.against), "ensemble": list(map(load, ensemble))}
-    scores = evaluate(model, data, split, against=next(iter(others), None), **given, **settings)
+    scores = evaluate(
+        model, data, arguments.split, against=next(iter(others), None), **given, **settings
+    )
     options.print_scores(scores, arguments.json)

@@ -12,12 +12,14 @@ from keras_caption.storage.model_file import is_calibrated, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("file", nargs="?", metavar="MODEL", help="the same as --model")
+    options.add_model(either)  # type: ignore[arg-type]
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = read_config(model_path(arguments.model))
+    config = read_config(model_path(arguments.file or arguments.model))
     metadata = dict(config["metadata"])
     facts = {
         "architecture": config["architecture"],

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="keep --from's captions of other photos; default: only for a model without names",
     )
-    add("--epochs", **count, help="default: 8 to 40, by the amount of data")
+    add("--epochs", **count, help="default: 5 to 40, by the amount of data")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     add = parser.add_argument_group("model").add_argument
@@ -102,7 +100,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", **number, help="the peak rate")
     add("--weight-decay", **number, help="default: 0.1")
     add("--label-smoothing", **number, help="default: 0.1")
-    add("--patience", **count, help="stop after N epochs without a better validation CIDEr")
+    add(
+        "--patience",
+        **count,
+        help="stop after N epochs without a better validation CIDEr (default: every epoch runs)",
+    )
     add(
         "--scheduled-sampling",
         choices=("none", "linear", "exponential", "inverse-sigmoid"),
@@ -129,8 +131,9 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_caption.data.prepared import prepare
     from keras_caption.training.devices import use_bfloat16_if_present
     from keras_caption.training.strategies import choose_strategy, workers_of
+    from keras_caption.workflows.run_ending import closing_words
     from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
-    from keras_caption.workflows.training import Plan, comparison_with_start, train
+    from keras_caption.workflows.training import Plan, train
 
     strategy = choose_strategy()
     if not workers_of(strategy).index:  # Before the photos are prepared, which can take long.
@@ -152,8 +155,7 @@ def run(arguments: argparse.Namespace) -> None:
         keras.config.set_dtype_policy("mixed_float16")
     if arguments.bfloat16:
         use_bfloat16_if_present()
-    with redirect_stdout(sys.stderr):  # Keras draws its progress bar on standard output.
-        history = train(data, Path(arguments.out), plan, strategy, 1 if sys.stderr.isatty() else 2)
+    history = train(data, Path(arguments.out), plan, strategy)
     keras.config.set_dtype_policy("float32")
     if workers_of(strategy).index:
         return
@@ -161,8 +163,8 @@ def run(arguments: argparse.Namespace) -> None:
     if scores := read_config(Path(arguments.out, MODEL_FILE))["metadata"].get("scores"):
         cider, bleu = (100 * scores["val"][name] for name in ("cider", "bleu_4"))
         print(f"Best of {len(history)} epochs: validation CIDEr {cider:.1f}, BLEU-4 {bleu:.1f}")
-    if arguments.start_from is not None:
-        print(comparison_with_start(Path(arguments.out, MODEL_FILE), arguments.start_from, data))
+    if data.splits:
+        print(closing_words(Path(arguments.out, MODEL_FILE), arguments.start_from, data))
 
 
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:

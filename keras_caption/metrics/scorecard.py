@@ -20,7 +20,7 @@ from keras_caption.metrics.training_record import TrainingRecord
 _INVENTED_WORDS_LISTED = 10
 
 # What a rise of each figure means to a reader.
-_FAULTS = {
+FAULTS = {
     "invented_share": "names things that no reference has",
     "invented_person_share": "invents people",
     "doubled_share": "doubles a word",
@@ -122,13 +122,6 @@ def compare(
     return {"scores": others, "differences": differences, "verdict": " ".join(sentences)}
 
 
-def largest_changes(card: Scorecard, other: Scorecard) -> list[int]:
-    """The images whose captions differ, by how much their CIDEr does."""
-    changes = abs(card.image_scores - other.image_scores)
-    differing = (i for i, caption in enumerate(card.captions) if caption != other.captions[i])
-    return sorted(differing, key=lambda image: -changes[image])
-
-
 def _on_cider(cider: Mapping[str, Any], names: tuple[str, str], images: int, doubts: bool) -> str:
     gain, low, high = (100 * value for value in (cider["difference"], *cider["interval"]))
     figures = f"on {images} photos: CIDEr {gain:+.1f} (95% interval {low:+.1f} to {high:+.1f})."
@@ -149,9 +142,9 @@ def _worse_faults(
     def shares(key: str) -> str:
         return f"{scores[key]:.0%} against {others[key]:.0%}"
 
-    faults = [f"{fault} ({shares(key)})" for key, fault in _FAULTS.items() if clearly(key, 1)]
+    faults = [f"{fault} ({shares(key)})" for key, fault in FAULTS.items() if clearly(key, 1)]
     if others["copied_share"] is None and (scores["copied_share"] or 0) > 0.5:
-        faults.append(f"{_FAULTS['copied_share']} than not ({scores['copied_share']:.0%})")
+        faults.append(f"{FAULTS['copied_share']} than not ({scores['copied_share']:.0%})")
     if clearly("distinct_share", -1):
         faults.append(f"gives different photos one caption (distinct: {shares('distinct_share')})")
     return faults

@@ -1,21 +1,32 @@
-"""Which captions and photos a model trained on, in a form that holds neither."""
+"""Which captions and photos a model trained on.
+
+The record cannot list them, but anyone who has it can test a photo or a caption. So it is a file
+beside the model, and does not travel with it.
+"""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import regex
 
 from keras_caption.errors import CaptionError
+from keras_caption.storage.files import write_text
+from keras_caption.storage.outputs import is_marked, marker
 
 VERSION = 1
+
+_KIND = "training-record"
+is_record = is_marked(_KIND)
 
 # One false photo would raise a warning, so photos get the most bits: about one error in a million.
 # A false caption only moves a share, so large sets of captions get down to 10: under 1%.
@@ -83,6 +94,48 @@ class TrainingRecord:
             f"The model's record of its training data has version {config['version']}, and this "
             f"keras-caption reads up to version {VERSION}. Upgrade keras-caption."
         )
+
+
+def record_path(model_file: Path) -> Path:
+    """Such as `run/model.record.json`."""
+    return model_file.with_suffix(".record.json")
+
+
+def write_record(path: Path, record: TrainingRecord, data_folder: Path | None = None) -> None:
+    """`data_folder` is the prepared data of the run."""
+    folder = data_folder and str(data_folder.resolve())
+    write_text(path, json.dumps({"format": marker(_KIND), "data": folder, **record.get_config()}))
+
+
+def record_beside(model_file: Path) -> TrainingRecord | None:
+    return TrainingRecord.from_config(_read_beside(model_file))
+
+
+def data_folder_of(model_file: Path) -> Path | None:
+    """Where the prepared data was when the run began."""
+    folder = (_read_beside(model_file) or {}).get("data")
+    return Path(folder) if folder else None
+
+
+def without_private_data(config: dict[str, Any]) -> dict[str, Any]:
+    """A model's config as a file holds it. Earlier releases also stored the data's name."""
+    metadata = dict(config["metadata"])
+    if isinstance(trained_on := metadata.get("trained_on"), dict):
+        metadata["trained_on"] = {key: each for key, each in trained_on.items() if key != "name"}
+    return {**config, "metadata": metadata, "training_record": None}
+
+
+def _read_beside(model_file: Path) -> dict[str, Any] | None:
+    path = record_path(model_file)
+    if not path.is_file() or not is_record(path):
+        return None
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise CaptionError(
+            f"{path} is damaged. Delete it: the model works without it, and running the same "
+            "`train` command again writes it anew."
+        ) from None
 
 
 def _wording(caption: str) -> bytes:

@@ -141,11 +141,7 @@ class FitRun(keras.callbacks.Callback):
         digests = [digest for each in seen for digest in each.photo_digests]
         self.model.config.record_training(captions, digests)
         self._captions_recorded = len(captions)
-        self.model.metadata["trained_on"] = {
-            "name": ", ".join(dict.fromkeys(each.name for each in self.provenances)),
-            "images": len(digests),
-            "captions": len(captions),
-        }
+        self.model.metadata["trained_on"] = {"images": len(digests), "captions": len(captions)}
 
     def _measure(self) -> None:
         self._measurer.remember()

@@ -70,16 +70,7 @@ class AttentionPicture:
 
 
 def is_attention_picture(path: Path) -> bool:
-    return is_marked(_KIND, unmarked=_has_our_look)(path)
-
-
-def _has_our_look(path: Path) -> bool:
-    """Releases without markers drew on white, under a title in one colour of ink."""
-    with Image.open(path, formats=["PNG"]) as image:
-        pixels = np.asarray(image.convert("RGB"))
-    edges = (pixels[: _GAP // 2], pixels[:, : _GAP // 2], pixels[:, -_GAP // 2 :])
-    title = pixels[_GAP : _GAP + _TITLE_HEIGHT]
-    return all((edge == 255).all() for edge in edges) and bool((title == _INK).all(axis=-1).any())
+    return is_marked(_KIND)(path)
 
 
 def relative_maps(attention: np.ndarray, words: Sequence[str]) -> np.ndarray:

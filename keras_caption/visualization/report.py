@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from keras_caption.metrics.formatting import comparison_rows, invented_words, score_rows
+from keras_caption.metrics.scorecard import FAULTS
 from keras_caption.storage.files import PathLike
-from keras_caption.storage.outputs import is_marked, mentions
+from keras_caption.storage.outputs import is_marked
 from keras_caption.visualization.attention import relative_maps
 from keras_caption.visualization.drawing import fitted
 from keras_caption.visualization.pages import bare_jpeg, in_base64, resource, write_page
 
 _THUMBNAIL_SIDE = 300
 
-is_report = is_marked(
-    "report",
-    unmarked=mentions(b'"utf-8">\n<meta http-equiv', b"'none'; img-src data:;", b"#scores dd {"),
-)
+is_report = is_marked("report")
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,11 @@ class _Card:
     grid_columns: int
 
 
+class _Group(NamedTuple):
+    title: str
+    rows: Sequence[Sequence[str]]
+
+
 def write_report(
     path: PathLike,
     *,
@@ -76,6 +79,7 @@ def write_report(
     items: Iterable[ReportItem],
     warnings: Sequence[str] = (),
     names: Sequence[str] = (),
+    cider_interval: tuple[float, float] | None = None,
 ) -> None:
     """Writes the page. `items` is read once, and only a thumbnail of each photo is kept.
 
@@ -89,13 +93,26 @@ def write_report(
         scripts=("search.js", "report.js"),
         title=title,
         scores=scores,
-        rows=comparison_rows(scores) if against else score_rows(scores),
+        groups=_groups(scores),
+        cider_interval=cider_interval,
         invented_words=invented_words,
         warnings=warnings,
         names=names,
         cards=cards,
         style=resource("report.css"),
     )
+
+
+def _groups(scores: Mapping[str, Any]) -> list[_Group]:
+    """The figures, apart by whether more of them is good or bad."""
+    rows = comparison_rows if scores.get("against") else score_rows
+    faults = {key: value for key, value in scores.items() if key in FAULTS or key == "against"}
+    others = {key: value for key, value in scores.items() if key not in FAULTS}
+    groups = [
+        _Group("Scores, times 100: higher is better", rows(others)),
+        _Group("Faults, in percent of the captions: lower is better", rows(faults)),
+    ]
+    return [group for group in groups if group.rows]
 
 
 def _card(item: ReportItem) -> _Card:

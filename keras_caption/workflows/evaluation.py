@@ -29,6 +29,7 @@ from keras_caption.workflows.evaluation_files import (
     write_page,
     write_results,
 )
+from keras_caption.workflows.unseen_photos import Training, photos_to_score
 
 if TYPE_CHECKING:
     from keras_caption.models.captioner import Captioner
@@ -55,7 +56,8 @@ def evaluate(
     """Scores the model's own captions of a split, on coco-caption's scale.
 
     Args:
-        split: By default `test`, or failing that `val`, or failing that `train`.
+        split: A split's name, or `"all"`. By default it is `test`, or else `val`, or else `train`;
+            if the data named no splits, all the photos are scored that no model has seen.
         ensemble: More models, which write the captions together with `model`.
         against: Another model, for the same photos. Adds `against`, which holds its `scores`,
             the `differences` from them with their intervals, and a `verdict` in words.
@@ -76,7 +78,11 @@ def evaluate(
     check_files(
         results, report, itertools.chain([synonyms_file], input_files(data.folder)), overwrite
     )
-    split = split or default_split(data)
+    others = [] if against is None else [against]
+    members = [model, *others, *(ensemble if isinstance(ensemble, list | tuple) else ())]
+    data, splits, title, reason = photos_to_score(data, split, list(map(_training_of, members)))
+    count = sum(len(data.photos.entries(each)) for each in splits)
+    logger.info("%s", f"Scoring {count} images: {title}. {reason}".strip())
     options: dict[str, Any] = {
         "words": words,
         "synonyms": read_synonyms(synonyms),
@@ -85,12 +91,12 @@ def evaluate(
     explain = report is not None and against is None
     evaluations = [
         Evaluation.run(
-            names[0], model, data, [split], settings, explain=explain, ensemble=ensemble, **options
+            names[0], model, data, splits, settings, explain=explain, ensemble=ensemble, **options
         )
     ]
     scores = evaluations[0].scorecard.scores()
     if against is not None:
-        evaluations.append(Evaluation.run(names[1], against, data, [split], settings, **options))
+        evaluations.append(Evaluation.run(names[1], against, data, splits, settings, **options))
         seen = len(evaluations[0].trained_on | evaluations[1].trained_on)
         scores["against"] = compare(evaluations[0].scorecard, evaluations[1].scorecard, names, seen)
     warnings = warnings_about(evaluations)
@@ -99,13 +105,16 @@ def evaluate(
     if results is not None:
         write_results(results, evaluations[0])
     if report is not None:
-        title = f"{data.photos.manifest.source_name}, {split} split"
-        write_page(report, title, scores, warnings, evaluations, data.photos.images(split))
+        photos = itertools.chain.from_iterable(map(data.photos.images, splits))
+        title = f"{data.photos.manifest.source_name}, {title}"
+        write_page(report, title, scores, warnings, evaluations, photos)
     return scores
 
 
-def default_split(data: PreparedData) -> str:
-    return next(split for split in ("test", "val", "train") if split in data.splits)
+def _training_of(model: Captioner) -> Training:
+    return Training(
+        model.config.training_record, model.metadata.get("trained_on", {}).get("images")
+    )
 
 
 def write_captions(

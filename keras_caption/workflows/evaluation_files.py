@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_caption.images.photos import open_photo
+from keras_caption.metrics.bootstrap import FEWEST_IMAGES_TO_JUDGE_BY, interval
 from keras_caption.metrics.hallucination import Synonyms
 from keras_caption.readers.text import read_text
 from keras_caption.storage.files import PathLike, write_text
@@ -54,7 +55,17 @@ def write_page(
 ) -> None:
     """The report of one evaluation, or the comparison of two."""
     names, items = [evaluation.name for evaluation in evaluations], _items(photos, *evaluations)
-    write_report(path, title=title, scores=scores, items=items, warnings=warnings, names=names)
+    is_enough = len(evaluations[0].entries) >= FEWEST_IMAGES_TO_JUDGE_BY
+    span = interval(evaluations[0].scorecard.tallies["cider"]) if is_enough else None
+    write_report(
+        path,
+        title=title,
+        scores=scores,
+        items=items,
+        warnings=warnings,
+        names=names,
+        cider_interval=span,
+    )
 
 
 def _items(

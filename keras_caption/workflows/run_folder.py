@@ -6,11 +6,12 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from PIL import Image
-
 from keras_caption.callbacks.checkpoint import FILE_NAME, model_settings, read_state
+from keras_caption.data.prepared import PhotoSet, PreparedData
 from keras_caption.errors import CaptionError
+from keras_caption.metrics.training_record import data_folder_of, is_record, record_path
 from keras_caption.storage.files import LOCK_FILE, PathLike, atomic_path
+from keras_caption.storage.manifest import is_prepared
 from keras_caption.storage.model_file import read_config
 from keras_caption.storage.outputs import Output, check_outputs, is_marked, marker
 from keras_caption.visualization.curves import plot_curves
@@ -21,7 +22,6 @@ CURVES_FILE = "curves.png"
 CHECKPOINTS = "checkpoints"
 
 _CURVES, _CURVES_DPI = "curves", 110
-_LAST_UNMARKED_MODEL_VERSION = 2
 
 
 def check_run_folder(folder: Path, inputs: Iterable[PathLike | None], overwrite: bool) -> None:
@@ -29,8 +29,9 @@ def check_run_folder(folder: Path, inputs: Iterable[PathLike | None], overwrite:
         Output(folder, "--out", folder=True),
         Output(folder / CHECKPOINTS, "--out", folder=True),
         Output(folder / MODEL_FILE, "--out", is_runs_model),
+        Output(record_path(folder / MODEL_FILE), "--out", is_record),
         Output(folder / LOG_FILE, "--out", _is_log),
-        Output(folder / CURVES_FILE, "--out", is_marked(_CURVES, _is_unmarked_curves)),
+        Output(folder / CURVES_FILE, "--out", is_marked(_CURVES)),
         Output(folder / LOCK_FILE, "--out"),
     ]
     check_outputs(outputs, inputs=inputs, overwrite=overwrite)
@@ -49,6 +50,15 @@ def is_runs_model(path: Path) -> bool:
         # A run saves its first model before its first checkpoint, and reports a damaged one itself.
         return (checkpoints / LOCK_FILE).exists()
     return all(stored.get(name, value) == value for name, value in settings.items())
+
+
+def validation_data(model_file: Path) -> PreparedData | None:
+    """The data of the run that wrote this model, if it is still there and has a `val` split."""
+    folder = data_folder_of(model_file)
+    if folder is None or not is_prepared(folder):
+        return None
+    data = PreparedData(PhotoSet(folder))
+    return data if "val" in data.splits else None
 
 
 def write_log(folder: Path, history: list[dict[str, float]]) -> None:
@@ -73,11 +83,3 @@ def _is_log(path: Path) -> bool:
     return (
         first["epoch"] == "1" and "loss" in first and bool({"cross_entropy", "reward"} & {*first})
     )
-
-
-def _is_unmarked_curves(path: Path) -> bool:
-    """A plot as the releases without markers saved it, beside a model that one of them trained."""
-    if read_config(path.with_name(MODEL_FILE))["format_version"] > _LAST_UNMARKED_MODEL_VERSION:
-        return False
-    with Image.open(path, formats=["PNG"]) as image:
-        return "Matplotlib" in image.info["Software"] and round(image.info["dpi"][0]) == _CURVES_DPI

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,13 +14,13 @@ import tensorflow as tf
 from keras_caption import models
 from keras_caption.callbacks.caption_scores import CaptionScores
 from keras_caption.callbacks.checkpoint import Checkpoint
+from keras_caption.callbacks.progress import Progress
 from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER, TEXT_ENCODER, encoder_spec
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.bootstrap import FEWEST_IMAGES_TO_JUDGE_BY
-from keras_caption.metrics.scorecard import compare, largest_changes
+from keras_caption.metrics.training_record import record_path, write_record
 from keras_caption.models.config import load
 from keras_caption.presets import model_path
 from keras_caption.presets.architectures import (
@@ -30,14 +29,10 @@ from keras_caption.presets.architectures import (
     SUMMARY_ARCHITECTURE,
 )
 from keras_caption.storage.files import locked
-from keras_caption.storage.model_file import is_calibrated, read_config
-from keras_caption.text.english import is_another_language
-from keras_caption.text.tokenizer import count_words
 from keras_caption.text.vocabulary import Vocabulary
-from keras_caption.training.calibrating import FEWEST_PHOTOS
 from keras_caption.training.devices import announce_devices, require_memory
 from keras_caption.training.strategies import workers_of
-from keras_caption.workflows.evaluation import Evaluation
+from keras_caption.workflows.run_ending import calibrate_run, warn_of_old_language
 from keras_caption.workflows.run_folder import (
     CHECKPOINTS,
     MODEL_FILE,
@@ -46,13 +41,6 @@ from keras_caption.workflows.run_folder import (
     write_curves,
     write_log,
 )
-
-logger = logging.getLogger(__name__)
-
-_MOST_PHOTOS_COMPARED = 1000
-_MOST_TEST_PHOTOS = 200  # They are not encoded yet, and a verdict should not take long.
-_PHOTOS_READ_BACK = 64
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -73,14 +61,14 @@ class Plan:
 
 
 def train(
-    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int = 0
+    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy
 ) -> list[dict[str, float]]:
     """Trains, or carries on, and leaves the best model in the folder. Returns each epoch's logs."""
     if workers_of(strategy).index:
-        return _fit(data, folder, plan, strategy, verbose=0)
+        return _fit(data, folder, plan, strategy)
     check_run_folder(folder, _inputs(data, plan), plan.overwrite)
     with locked(folder):
-        history = _fit(data, folder, plan, strategy, verbose)
+        history = _fit(data, folder, plan, strategy)
         write_log(folder, history)
         write_curves(folder, history)
         with float32_policy():  # as the model will be used
@@ -105,7 +93,7 @@ def _inputs(data: PreparedData, plan: Plan) -> Iterator[Path]:
 
 
 def _fit(
-    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy, verbose: int
+    data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy
 ) -> list[dict[str, float]]:
     epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     checkpoint = Checkpoint(folder / CHECKPOINTS)
@@ -119,15 +107,15 @@ def _fit(
     training, validation = data.dataset("train", model, plan.batch_size), None
     if "val" in data.splits:
         validation = data.dataset("val", model, plan.batch_size)
-        scores = CaptionScores(data, folder / MODEL_FILE, patience=plan.patience)
+        scores = CaptionScores(
+            data, folder / MODEL_FILE, patience=plan.patience, stop_early=bool(plan.patience)
+        )
         hide = keras.callbacks.LambdaCallback(on_epoch_end=_hide_scores)
         callbacks += [scores] if scores.judges else [scores, hide]
     is_chief = not workers_of(strategy).index
     if is_chief:
-        callbacks += _loggers(folder, checkpoint)
-    model.fit(
-        training, validation_data=validation, epochs=epochs, callbacks=callbacks, verbose=verbose
-    )
+        callbacks += _loggers(folder, checkpoint, model, data)
+    model.fit(training, validation_data=validation, epochs=epochs, callbacks=callbacks, verbose=0)
     if is_chief and (validation is None or not is_runs_model(folder / MODEL_FILE)):
         model.save(folder / MODEL_FILE, include_optimizer=False)
     return checkpoint.history
@@ -188,86 +176,21 @@ def _check_bidirectional(plan: Plan, architecture: str | None) -> None:
         )
 
 
-def _loggers(folder: Path, checkpoint: Checkpoint) -> list[keras.callbacks.Callback]:
+def _loggers(
+    folder: Path, checkpoint: Checkpoint, model: models.Captioner, data: PreparedData
+) -> list[keras.callbacks.Callback]:
+    def record(logs: Any) -> None:
+        assert model.config.training_record
+        source = data.folder if data.splits else None
+        write_record(record_path(folder / MODEL_FILE), model.config.training_record, source)
+
     def log_epoch(epoch: int, logs: dict[str, float]) -> None:
         write_log(folder, [*checkpoint.history, {"epoch": epoch + 1, **logs}])
 
-    loggers = [keras.callbacks.LambdaCallback(on_epoch_end=log_epoch)]
+    loggers = [
+        Progress(),
+        keras.callbacks.LambdaCallback(on_train_begin=record, on_epoch_end=log_epoch),
+    ]
     if importlib.util.find_spec("tensorboard"):
         loggers.append(keras.callbacks.TensorBoard(folder / "tensorboard", write_graph=False))
     return loggers
-
-
-def calibrate_run(model_file: Path, data: PreparedData) -> None:
-    """Calibrates the saved model's confidence, if the validation split is large enough."""
-    if is_calibrated(config := read_config(model_file)):
-        return
-    state = "The model gives no confidence"
-    if config["calibration"]:
-        state = "The model's confidence is uncalibrated, and only puts captions in order"
-    if data.splits.get("val", 0) < FEWEST_PHOTOS:
-        logger.info("%s: calibrating takes %d validation photos.", state, FEWEST_PHOTOS)
-        return
-    model = load(model_file)
-    try:
-        model.calibrate(data)
-    except CaptionError as error:  # The run itself has succeeded.
-        logger.warning("%s. %s", state, error)
-    else:
-        model.save(model_file, include_optimizer=False)
-
-
-def warn_of_old_language(model_file: Path, start: str, data: PreparedData) -> None:
-    """Of a model that was given captions in a new language, and still writes the old one."""
-    taught = count_words(data.captions("train"))
-    known = set(read_config(model_path(start))["vocabulary"]["words"])
-    if not is_another_language(taught, known) or "train" not in data.splits:
-        return
-    model = load(model_file)
-    batches = data.photos.features("train", model.encoder, _PHOTOS_READ_BACK)
-    captions = model.generator.best_texts(batches, model.generator.settings(), _PHOTOS_READ_BACK)
-    if strays := [word for word, _ in count_words(captions).most_common() if word not in taught]:
-        logger.warning(
-            "The model still writes words that are in none of your captions, such as %s. For a new "
-            "language, train into a new folder with --no-rehearsal and more --epochs.",
-            ", ".join(map(repr, strays[:_EXAMPLES])),
-        )
-
-
-def comparison_with_start(model_file: Path, start: str, data: PreparedData) -> str:
-    """The verdict on a fine-tuned model, and the captions that changed most."""
-    splits = _held_out(data)
-    if not splits:
-        return (
-            f"No photo was held out, so nothing shows whether {model_file} is better than {start}. "
-            "Compare them on other photos with `keras-caption evaluate --against`."
-        )
-    names = (str(model_file), start)
-    kept = set(data.photos.entries(splits[0])[:_MOST_PHOTOS_COMPARED])
-    some = data.where(kept.__contains__) if len(splits) == 1 else data
-    new, old = (Evaluation.run(name, load(name), some, splits, {}) for name in names)
-    lines = [
-        compare(new.scorecard, old.scorecard, names, len(new.trained_on | old.trained_on))[
-            "verdict"
-        ]
-    ]
-    for index in largest_changes(new.scorecard, old.scorecard)[:_EXAMPLES]:
-        entry = new.entries[index]
-        lines += [
-            f"\n{entry.name}",
-            f"  before:    {old.captions[index].text}",
-            f"  after:     {new.captions[index].text}",
-            f"  reference: {entry.captions[0]}",
-        ]
-    return "\n".join(lines)
-
-
-def _held_out(data: PreparedData) -> list[str]:
-    """The validation split, and a small test split too where that alone is too few."""
-    splits = ["val"] if "val" in data.splits else []
-    is_few = data.splits.get("val", 0) < FEWEST_IMAGES_TO_JUDGE_BY
-    return (
-        [*splits, "test"]
-        if is_few and 0 < data.splits.get("test", 0) <= _MOST_TEST_PHOTOS
-        else splits
-    )

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from keras_caption.metrics.formatting import format_scores
-from keras_caption.metrics.scorecard import Scorecard, compare, largest_changes
+from keras_caption.metrics.scorecard import Scorecard, compare
 from keras_caption.metrics.training_record import TrainingRecord
 
 rng = random.Random(0)
@@ -56,8 +56,3 @@ def test_few_photos_decide_nothing():
     assert "too few" in found["verdict"]
     assert found["differences"]["cider"]["interval"] is None
     assert not found["differences"]["cider"]["clear"]
-
-
-def test_largest_changes_leave_out_equal_captions():
-    kept = {3: 8, 9: 0, 20: 5}
-    assert largest_changes(scored(lambda i: kept.get(i, 4)), scored(lambda i: 4)) == [3, 9, 20]

@@ -41,7 +41,7 @@ def captions(page):
 
 def test_scores_order_and_paging_with_many_images(show):
     page = show(item(f"photo {i * 7 % 200}", i * 7 % 200 / 100) for i in range(200))
-    assert page.inner_text("#scores").split() == ["BLEU-4", "24.5", "METEOR", "n/a"]
+    assert page.inner_text("#scores dl").split() == ["BLEU-4", "24.5", "METEOR", "n/a"]
     assert captions(page) == [f"photo {199 - i}" for i in range(60)]
     assert page.locator(".score").first.text_content() == "CIDEr 199.0"
     page.check("#worst")
@@ -192,14 +192,3 @@ def test_photos_are_not_kept(tmp_path):
 
     write_report(tmp_path / "report.html", title="Report", scores={}, items=items())
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<article") == 5
-
-
-def test_a_report_from_before_the_marker_is_known(tmp_path):
-    path = tmp_path / "report.html"
-    write_report(path, title="Report", scores={}, items=[])
-    lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
-    assert is_report(path)
-    path.write_text("".join(line for line in lines if "made-by" not in line), encoding="utf-8")
-    assert is_report(path)
-    path.write_text("".join(lines).replace("caption/report", "caption/other"), encoding="utf-8")
-    assert not is_report(path)

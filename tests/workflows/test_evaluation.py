@@ -22,11 +22,13 @@ def evaluate(trained_file, tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_against_another_model_with_own_synonyms(trained, ball_data, tmp_path, caplog):
+def test_against_another_model_with_own_synonyms(trained_file, ball_data, tmp_path, caplog):
+    model = kc.load(trained_file("soft"))
+    model.config.record_training(ball_data.captions("train"), ball_data.photos.digests("train"))
     untrained = support.tiny_model("nic", ball_data.vocabulary)
     options = {"meteor": False, "synonyms": {"red": [], "coal": ["snow"]}}
     page = tmp_path / "page.html"
-    scores = kc.evaluate(trained("soft"), ball_data, against=untrained, report=page, **options)
+    scores = kc.evaluate(model, ball_data, against=untrained, report=page, **options)
     against = scores.pop("against")
     assert against["scores"] == kc.evaluate(untrained, ball_data, **options)
     assert (scores["bleu_4"], scores["invented_share"]) == (pytest.approx(1), 0)

@@ -2,11 +2,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.storage.model_file import read_config
-from keras_caption.workflows.training import (
-    calibrate_run,
-    comparison_with_start,
-    warn_of_old_language,
-)
+from keras_caption.workflows.run_ending import calibrate_run, closing_words, warn_of_old_language
 from tests import support
 
 
@@ -18,13 +14,13 @@ def test_a_run_is_calibrated_and_compared_with_its_start(trained, held_out, ball
     assert read_config(new)["calibration"] is None
     calibrate_run(new, held_out)
     assert read_config(new)["calibration"]["photos"] == 104
-    verdict, *examples = comparison_with_start(new, str(old), held_out).split("\n\n")
-    assert f"higher than {old} on 104 photos" in verdict and "copies a training" in verdict
-    assert len(examples) == 3
-    _, before, after, reference = (
-        line.partition(":")[2].strip() for line in examples[0].split("\n")
+    verdict, *examples = closing_words(new, str(old), held_out).split("\n\n")
+    assert f"higher than {old} on 104 photos" in verdict
+    good, typical, poor = (
+        [line.partition(":")[2].strip() for line in example.split("\n")[1:]] for example in examples
     )
-    assert before != after == reference
+    assert good[0] != good[1] == good[2] and typical[1] == typical[2]
+    assert poor[1] != poor[2] == "one purple thing"
 
 
 @pytest.mark.parametrize(("caption", "warns"), [("一个红色的球", True), ("a ball", False)])

@@ -36,6 +36,7 @@ def test_a_runs_own_files_may_be_replaced_and_a_users_may_not(run):
     users_files = {
         "curves.png": Figure().savefig,
         "log.csv": lambda path: path.write_text("epoch,accuracy,loss\n1,0.5,2\n"),
+        "model.record.json": lambda path: path.write_text("{}"),
         "model.keras": lambda path: shutil.copy(STORED / "soft.keras", path),
     }
     for name, write in users_files.items():
@@ -43,15 +44,6 @@ def test_a_runs_own_files_may_be_replaced_and_a_users_may_not(run):
         with pytest.raises(CaptionError, match=f"{name} exists.*--overwrite"):
             check_run_folder(run, (), overwrite=False)
     check_run_folder(run, (), overwrite=True)
-
-
-def test_unmarked_curves_are_ours_only_beside_an_earlier_releases_model(run, trained_file):
-    Figure().savefig(run / "curves.png", dpi=110)
-    check_run_folder(run, (), overwrite=False)
-    shutil.copy(trained_file("nic"), run / "model.keras")
-    (run / "checkpoints/checkpoint.npz").rename(run / "checkpoints/.lock")
-    with pytest.raises(CaptionError, match="curves.png exists"):
-        check_run_folder(run, (), overwrite=False)
 
 
 def test_a_checkpoints_folder_alone_proves_nothing(run):
