@@ -32,6 +32,7 @@ from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.learning.lesson import Lesson, read_lesson
+from keras_caption.metrics.training_record import without_private_data
 from keras_caption.models import copies, validation, weights_file
 from keras_caption.models.captioning import Captioning, opened
 from keras_caption.models.config import (
@@ -501,7 +502,7 @@ class Captioner(keras.Model):
         return Pipeline(self.architecture, plain.encoder, plain.generator)
 
     def get_config(self) -> dict[str, Any]:
-        return config_of(self)
+        return without_private_data(config_of(self))
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

@@ -16,7 +16,7 @@ from keras_caption.decoding.settings import check_whole_number
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Sizes
-from keras_caption.metrics.training_record import TrainingRecord
+from keras_caption.metrics.training_record import TrainingRecord, record_beside
 from keras_caption.presets import model_path
 from keras_caption.presets.architectures import MAX_WIDTH
 from keras_caption.storage.files import PathLike
@@ -133,9 +133,11 @@ def load(model: PathLike | None = None) -> Captioner:
     if path.suffix != ".keras":
         raise CaptionError(f"Keras opens a model only if its name ends in .keras. Rename {path}.")
     try:
-        return keras.saving.load_model(path)
+        loaded = keras.saving.load_model(path)
     except (TypeError, ValueError) as error:
         raise CaptionError(f"Keras cannot open {path}. {_cause(error)}") from error
+    loaded.config.training_record = record_beside(path) or loaded.config.training_record
+    return loaded
 
 
 def _cause(error: BaseException) -> str:
