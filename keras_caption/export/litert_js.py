@@ -1,4 +1,9 @@
-"""LiteRT.js, the browser's runtime: fetched once from npm, and checked against its hash."""
+"""LiteRT.js, the browser's runtime: fetched once from npm, and checked against its hash.
+
+A site holds its own copy, so that it works offline and no other host learns of its visitors. The
+runtime is too large for our wheel and is not on PyPI. The download is that of `storage.fetching`,
+as a library such as pooch would trust other certificates and proxies than our other downloads do.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +67,7 @@ def _package(name: str) -> dict[str, bytes]:
 
 
 def _archive(name: str) -> bytes:
-    cached = cache_folder() / "litert-js" / f"{name}-{VERSION}.tgz"
+    cached = cache_folder("litert-js") / f"{name}-{VERSION}.tgz"
     with suppress(OSError):
         if _is_pinned(name, content := cached.read_bytes()):
             return content

@@ -71,7 +71,7 @@ class SummaryStore:
     """
 
     def __init__(self, fingerprint: str, exact: bool):
-        self.path = cache_folder() / "summaries" / f"v{FORMAT_VERSION}-{fingerprint}.sqlite"
+        self.path = cache_folder("summaries") / f"v{FORMAT_VERSION}-{fingerprint}.sqlite"
         self._folders_noted: set[bytes] = set()
         self._exact = exact
         self._lock = threading.Lock()
@@ -279,7 +279,7 @@ def forget_deleted(paths: PathLike | Iterable[PathLike], photos: Iterable[PathLi
     for photo in map(os.fsencode, photos):
         folder, separator, name = photo.rpartition(_SEPARATOR)
         by_folder[real(folder + separator)].add(name)
-    for path in (cache_folder() / "summaries").glob(f"v{FORMAT_VERSION}-*.sqlite"):
+    for path in cache_folder("summaries").glob(f"v{FORMAT_VERSION}-*.sqlite"):
         SummaryStore(path.stem.partition("-")[2], exact=False).forget_deleted(trees, by_folder)
 
 

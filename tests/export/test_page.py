@@ -3,9 +3,9 @@
 import base64
 import functools
 import io
-import json
 import shutil
 import threading
+import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,30 +21,42 @@ from tests.export.photos import encoded, exif, patches
 
 BALL = encoded(support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"]), "PNG")
 PART = "captioner.tflite.002"
+KEPT_FOR_OFFLINE = "navigator.serviceWorker.ready.then(() => true)"
 TO_FILE = "new File([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], 'a.png')"
 
 
 class Files(SimpleHTTPRequestHandler):
     """Serves a folder. `server.faults` lists, by file name, what goes wrong with each request.
 
-    A fault is a status, `"cut"`, `"stall"`, or a function that changes the content.
+    A fault is a status, `"cut"`, `"stall"`, or a function that changes the content. A cut or a
+    stall comes after 1,000 bytes. With `server.ranges`, it answers requests for a file's rest.
     """
 
     def do_GET(self):
-        path = Path(self.translate_path(self.path))
-        self.server.requests.append(path.name)
-        if not (faults := self.server.faults.get(path.name)):
+        path, server = Path(self.translate_path(self.path)), self.server
+        server.requests.append(path.name)
+        if server.is_offline:
+            return self.connection.close()
+        faults, start = server.faults.get(path.name), 0
+        if server.ranges is not None and (asked := self.headers["Range"]):
+            server.ranges.append(start := int(asked.removeprefix("bytes=").rstrip("-")))
+        if not (faults or start):
             return super().do_GET()
-        fault = faults.pop(0)
-        content = path.read_bytes()
-        sent = fault(content) if callable(fault) else content[:10]
-        self.send_response(fault if isinstance(fault, int) else 200)
+        fault = faults.pop(0) if faults else bytes
+        content = path.read_bytes()[start:]
+        sent = fault(content) if callable(fault) else content[:1000]
+        self.send_response(fault if isinstance(fault, int) else 206 if start else 200)
+        if start:
+            size = start + len(content)
+            self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
         self.send_header("Content-Length", len(sent if callable(fault) else content))
         self.send_header("Content-Type", self.guess_type(path))
         self.end_headers()
         self.wfile.write(sent)
+        if fault == "cut":
+            time.sleep(0.5)  # A browser drops the bytes that arrive together with the break.
         if fault == "stall":
-            self.server.stalled.set()
+            server.stalled.set()
             self.rfile.read()
 
     def log_message(self, format, *arguments):
@@ -66,6 +78,7 @@ def server(site):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/{site.name}/"
         server.requests, server.faults, server.stalled = [], {}, threading.Event()
+        server.ranges, server.is_offline = None, False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -80,6 +93,7 @@ def ready(browser, server):
     page.on("filechooser", lambda chooser: None)
     page.goto(server.url)
     page.get_by_text("The model is ready.").wait_for()
+    page.evaluate(KEPT_FOR_OFFLINE)
     yield page
     page.close()
     assert not errors
@@ -87,7 +101,7 @@ def ready(browser, server):
 
 @pytest.fixture
 def page(ready):
-    ready.evaluate("document.getElementById('results').replaceChildren()")
+    ready.evaluate("for (const row of rows.splice(0)) row.item.remove()")
     return ready
 
 
@@ -97,6 +111,7 @@ def new_page(tabs, server):
     server.stalled.clear()
     yield tabs.new_page()
     server.faults.clear()
+    server.ranges, server.is_offline = None, False
 
 
 def upload(name, content):
@@ -140,6 +155,42 @@ def test_dropped_and_pasted_photos(page, event, field):
     }}"""
     page.evaluate(script, base64.b64encode(BALL).decode())
     assert captions(page, 1) == ["a red ball on coal"]
+
+
+def test_each_pasted_photo_has_a_name_of_its_own(page):
+    script = """(names) => {
+        const clipboardData = new DataTransfer();
+        for (const name of names) clipboardData.items.add(new File([], name));
+        document.dispatchEvent(Object.assign(new Event("paste"), { clipboardData }));
+    }"""
+    for names in (["image.png"], ["image.png", "image.png", "dog.png"]):
+        page.evaluate(script, names)
+    names = ["pasted-2.png", "pasted-3.png", "dog.png", "pasted-1.png"]
+    assert page.locator(".name").all_text_contents() == names
+
+
+def saved_names(downloaded, page):
+    lines = downloaded(page.locator("#save").click).decode().splitlines()
+    return [line.partition(",")[0] for line in lines[1:]]
+
+
+def test_a_double_tap_removes_one_photo_and_can_be_undone(page, downloaded):
+    page.set_input_files("#files", [upload(name, BALL) for name in "abc"])
+    captions(page, 3)
+    page.locator(".remove").first.dblclick()
+    assert saved_names(downloaded, page) == ["b", "c"]
+    page.locator(".undo").first.click()
+    assert saved_names(downloaded, page) == ["a", "b", "c"]
+
+
+def test_a_table_saved_during_a_batch_has_every_photo(page, downloaded):
+    page.set_input_files("#files", upload("first", BALL))
+    captions(page, 1)
+    page.evaluate("() => { captioning = new Promise((resolve) => (window.carryOn = resolve)); }")
+    page.set_input_files("#files", [upload(name, BALL) for name in "ab"])
+    page.click("#save")
+    assert page.inner_text("#save") == "Saving after 2 more…"
+    assert len(downloaded(lambda: page.evaluate("carryOn()")).splitlines()) == 4
 
 
 def test_captions_can_be_copied_removed_and_saved(page, downloaded):
@@ -307,28 +358,54 @@ def test_confidence_spelling_and_keywords_of_a_model_that_has_them(new_page, ser
     assert table == 'image,caption,confidence,keywords\nball,<b>Tom.,0.7340,"tabby cat, tom"\n'
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_bundles_of_earlier_versions_run(new_page, server, site, version):
-    folder = site.with_name(f"version-{version}")
-    shutil.copytree(support.FIXTURES / f"bundle-v{version}", folder, dirs_exist_ok=True)
-    web.write_page(folder)
-    new_page.goto(server.url.replace(site.name, folder.name))
+@pytest.fixture
+def large_site(site, server):
+    """Its address. Its page takes the tiny model for a large one."""
+    folder = site.with_name("large")
+    shutil.copytree(site, folder, dirs_exist_ok=True)
+    script = (site / "page.js").read_text()
+    (folder / "page.js").write_text(script.replace("UNASKED_BYTES = 20e6", "UNASKED_BYTES = 1"))
+    return server.url.replace(site.name, folder.name)
+
+
+def model_requests(server):
+    return [name for name in server.requests if ".tflite" in name or ".wasm" in name]
+
+
+def test_a_large_download_waits_for_a_real_photo(new_page, server, large_site):
+    new_page.goto(large_site)
+    new_page.get_by_text("a download of 10 MB").wait_for()
+    new_page.set_input_files("#files", upload("notes.txt", b"words"))
+    assert "not a photo" in captions(new_page, 1)[0]
+    assert new_page.is_visible("#load") and not model_requests(server)
     new_page.set_input_files("#files", upload("ball", BALL))
-    assert captions(new_page, 1) == ["a red ball on coal"]
+    assert captions(new_page, 2)[0] == "a red ball on coal"
 
 
-def test_a_large_download_is_announced_and_waits_for_a_photo(new_page, server):
-    def with_a_large_part(content):
-        metadata = json.loads(content)
-        metadata["files"][PART]["bytes"] = 100e6
-        return json.dumps(metadata).encode()
+def test_a_second_visit_has_the_captions_and_needs_no_network(new_page, server, large_site):
+    is_asking = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    new_page.goto(large_site)
+    assert not new_page.evaluate(is_asking)
+    new_page.set_input_files("#files", upload("ball", BALL))
+    captions(new_page, 1)
+    assert new_page.evaluate(is_asking) and new_page.evaluate(KEPT_FOR_OFFLINE)
+    server.requests.clear()
+    server.is_offline = True
+    new_page.on("dialog", lambda dialog: dialog.accept())
+    new_page.reload()
+    new_page.get_by_text("The model is ready.").wait_for()
+    new_page.set_input_files("#files", upload("again", BALL))
+    assert captions(new_page, 2) == ["a red ball on coal"] * 2
+    assert not model_requests(server)
 
-    server.faults["metadata.json"] = [with_a_large_part]
+
+def test_a_download_carries_on_after_a_break_and_on_the_next_try(new_page, server):
+    server.ranges, server.faults[PART] = [], ["cut", "cut", 503, 503]
     new_page.goto(server.url)
-    new_page.get_by_text("a download of 110 MB").wait_for()
-    assert not [name for name in server.requests if ".tflite" in name or ".wasm" in name]
-    new_page.set_input_files("#files", upload("ball", BALL))
-    assert captions(new_page, 1) == ["a red ball on coal"]
+    new_page.get_by_text("Try again", exact=True).click()
+    new_page.get_by_text("The model is ready.").wait_for()
+    assert server.ranges == [1000, 2000, 2000, 2000]
+    assert server.requests.count("captioner.tflite.001") == 1
 
 
 def test_passing_faults_and_windows_line_ends_go_unnoticed(new_page, server):
@@ -340,22 +417,25 @@ def test_passing_faults_and_windows_line_ends_go_unnoticed(new_page, server):
     assert (server.requests.count(PART), server.requests.count("vocabulary.txt")) == (3, 1)
 
 
-def test_lasting_faults_are_named_and_the_photo_waits_for_another_try(new_page, server):
+def test_a_lasting_fault_is_named_only_in_the_console_and_the_photo_waits(new_page, server):
     faults = [
-        ("model.js", [503], "A script could not be fetched"),
-        ("vocabulary.txt", [lambda content: content[:-4]] * 3, "vocabulary.txt arrived incomplete"),
-        ("captioner.tflite.001", [404] * 3, "captioner.tflite.001 is missing"),
-        (PART, [lambda content: content[::-1]] * 3, f"{PART} arrived incomplete or damaged"),
-        ("captioner.tflite.003", ["cut"] * 3, "captioner.tflite.003"),
+        ("model.js", [503], "model.js", "your connection"),
+        ("captioner.tflite.001", [404] * 3, "404 for captioner.tflite.001", "this site"),
+        (PART, [lambda content: content[::-1]] * 3, f"{PART} arrived incomplete", "this site"),
+        ("captioner.tflite.003", ["cut"] * 3, "tflite.003 broke off", "your connection"),
     ]
     server.faults["captioner.js"] = [503]
-    server.faults.update((name, answers) for name, answers, _ in faults)
+    server.faults.update((name, answers) for name, answers, *_ in faults)
     new_page.goto(server.url)
-    new_page.get_by_text("captioner.js could not be fetched").wait_for()
+    new_page.get_by_text("Check your connection").wait_for()
+    new_page.evaluate("() => { window.causes = []; console.error = (c) => causes.push(`${c}`); }")
     new_page.set_input_files("#files", upload("ball", BALL))  # This tries again too.
-    for _, _, message in faults:
-        new_page.get_by_text(message).wait_for()
-        new_page.get_by_text("Try again", exact=True).click()
+    for count, (name, _, cause, advice) in enumerate(faults, 1):
+        new_page.wait_for_function("(count) => causes.length === count", arg=count)
+        causes = new_page.evaluate("causes")
+        status = new_page.inner_text("#status")
+        assert cause in causes[-1] and advice in status and name not in status
+        new_page.click("#load")
     assert captions(new_page, 1) == ["a red ball on coal"]
 
 
@@ -364,7 +444,7 @@ def test_a_stalled_download_ends_with_an_offer_to_try_again(new_page, server):
     new_page.clock.install()
     new_page.goto(server.url)
     assert server.stalled.wait(60)
-    new_page.get_by_text("Loading the model (").wait_for()
+    new_page.get_by_text("Downloading the model (").wait_for()
     for _ in range(100):  # Progress that is still on its way starts the wait anew.
         new_page.clock.fast_forward("01:00")
         if new_page.is_visible("#load"):

@@ -5,8 +5,8 @@
 //   const { text } = await captioner.caption(file);
 
 const PATIENCE_MS = 30_000;
-const STALLED = "The download has stalled. Check the connection, and try again.";
-const NOT_STARTED = "worker.js could not be fetched. Check the connection, and try again.";
+const STALLED = "The download has stalled. Check your connection, and try again.";
+const NOT_STARTED = "Check your connection, and try again.";
 const NO_PICTURE = "There is no picture to caption. Check that the image or video has loaded.";
 const OTHER_SITE = "A picture from another site cannot be read. Load it with the crossorigin attribute.";
 
@@ -17,7 +17,7 @@ export class Captioner {
   #lastCaption = Promise.resolve();
   #ended = new AbortController();
 
-  /** The bytes that `load` will fetch. */
+  /** The bytes that `load` must fetch, which is 0 once the browser has kept them all. */
   static async downloadSize() {
     const captioner = new Captioner();
     return captioner.#fetchingCall("downloadSize").finally(() => captioner.close());
@@ -26,7 +26,7 @@ export class Captioner {
   /**
    * Fetches the model. `onProgress` is called with `{ loaded, total }`, in bytes.
    *
-   * After a failure it can be called again, and whole files then come from the browser's cache.
+   * After a failure it can be called again, and carries on from the bytes that have arrived.
    */
   static async load({ onProgress } = {}) {
     const captioner = new Captioner();
@@ -41,15 +41,15 @@ export class Captioner {
   }
 
   constructor() {
-    this.#worker.onmessage = ({ data: { id, progress, result, error } }) => {
+    this.#worker.onmessage = ({ data: { id, progress, result, error, cause } }) => {
       const call = this.#calls.get(id);
       if (progress) return call?.onProgress?.(progress);
       this.#calls.delete(id);
-      return error === undefined ? call?.resolve(result) : call?.reject(new Error(error));
+      return error === undefined ? call?.resolve(result) : call?.reject(new Error(error, { cause }));
     };
     this.#worker.onerror = (event) => {
       event.preventDefault();
-      this.#end(event.message || NOT_STARTED);
+      this.#end(NOT_STARTED, event.message || "worker.js could not be fetched.");
     };
   }
 
@@ -99,8 +99,8 @@ export class Captioner {
     });
   }
 
-  #end(reason) {
-    this.#ended.abort(new Error(reason));
+  #end(reason, cause) {
+    this.#ended.abort(new Error(reason, { cause }));
     this.#worker.terminate();
     for (const call of this.#calls.values()) call.reject(this.#ended.signal.reason);
     this.#calls.clear();

@@ -1,7 +1,7 @@
 // An exported bundle under LiteRT.js: the counterpart of caption.py.
 
 import { Tensor, loadAndCompile, loadLiteRt, supportsFeature } from "./litert/core.js";
-import { fetchFiles, fetchMetadata, totalSize } from "./download.js";
+import { connectionFailure, fetchFiles, fetchMetadata, missingSize, siteFailure } from "./download.js";
 import { openPhoto } from "./photo.js";
 import { squarePixels } from "./resize.js";
 import { describe, wordPieces } from "./text.js";
@@ -21,7 +21,7 @@ export class Model {
   static async open() {
     const metadata = await fetchMetadata();
     if (!FORMAT_VERSIONS.includes(metadata.format_version)) {
-      throw new Error("metadata.json is of another version. Keep the exported files together.");
+      throw siteFailure("metadata.json is of another version. Keep the exported files together.");
     }
     const build = (await supportsFeature("relaxedSimd")) ? "internal" : "compat_internal";
     return new Model(metadata, `litert/litert_wasm_${build}`);
@@ -37,15 +37,15 @@ export class Model {
     return [VOCABULARY, `${this.#runtime}.wasm`, ...this.#modelFiles];
   }
 
-  get downloadSize() {
-    return totalSize(this.#fileNames, this.#metadata);
+  downloadSize() {
+    return missingSize(this.#fileNames, this.#metadata);
   }
 
   async download(onProgress) {
     this.#contents = await fetchFiles(this.#fileNames, this.#metadata, onProgress);
     self.Module = { wasmBinary: this.#contents.get(`${this.#runtime}.wasm`) };
     await loadLiteRt(new URL(`${this.#runtime}.js`, import.meta.url).href).catch((error) => {
-      throw new Error(`LiteRT.js did not start (${error.message}). Check the connection, and try again.`);
+      throw connectionFailure(`LiteRT.js did not start (${error.message}).`);
     });
   }
 

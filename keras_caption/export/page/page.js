@@ -4,15 +4,19 @@
 
 const PREVIEW_SIDE = 352;
 const UNASKED_BYTES = 20e6; // A larger download waits for the visitor, who may pay for data.
+const NO_PHOTO = "This file is damaged, or is not a photo that this browser can read. Save it as JPEG or PNG.";
 
-const element = (id) => document.getElementById(id);
 const megabytes = (bytes) => Math.ceil(bytes / 1e6);
 
-const captions = new WeakMap(); // from a finished row to its line of the table
 let failedLoads = 0;
+let isLoaded = false;
 let modelLoaded;
 const model = new Promise((resolve) => (modelLoaded = resolve));
-let queue = Promise.resolve();
+// Photos are taken one at a time, so that a hundred need no more memory than one.
+let checking = Promise.resolve();
+let captioning = Promise.resolve();
+let hasPhoto = false;
+let wantsTable = false;
 
 function showStatus(text, { problem = false, button = "" } = {}) {
   element("status").textContent = text;
@@ -21,27 +25,26 @@ function showStatus(text, { problem = false, button = "" } = {}) {
   element("load").hidden = !button;
 }
 
-/** Without `wanted`, a large model is only offered, unless a photo is waiting for it. */
+/** Without `wanted`, a large download is only offered, unless a photo is waiting for it. */
 async function loadModel({ wanted }) {
   const progress = element("progress");
   showStatus("Loading the model…");
   try {
     const { Captioner } = await importCaptioner();
     const size = await Captioner.downloadSize();
-    if (!wanted && size > UNASKED_BYTES && !element("results").childElementCount) {
+    if (!wanted && size > UNASKED_BYTES && !hasPhoto) {
       showStatus(`Your first photo starts a download of ${megabytes(size)} MB.`, { button: "Download now" });
       return;
     }
-    showStatus(`Loading the model (${megabytes(size)} MB)…`);
-    progress.hidden = false;
-    const onProgress = ({ loaded, total }) => {
-      progress.value = loaded / total;
-      progress.title = `${megabytes(loaded)} of ${megabytes(total)} MB`;
-    };
-    modelLoaded(await Captioner.load({ onProgress }));
+    if (size) showStatus(`Downloading the model (${megabytes(size)} MB)…`);
+    progress.hidden = !size;
+    modelLoaded(await Captioner.load({ onProgress: ({ loaded, total }) => (progress.value = loaded / total) }));
+    isLoaded = true;
     showStatus("The model is ready.");
+    navigator.serviceWorker?.register("offline.js").catch(console.warn);
   } catch (error) {
     failedLoads++;
+    console.error(error.cause ?? error); // for whoever published the site
     showStatus(`The model could not be loaded. ${error.message}`, { problem: true, button: "Try again" });
   } finally {
     progress.hidden = true;
@@ -50,125 +53,99 @@ async function loadModel({ wanted }) {
 
 /** A browser remembers that an import failed, so each new attempt has an address of its own. */
 function importCaptioner() {
-  return import(`./captioner.js${failedLoads ? `?attempt=${failedLoads}` : ""}`).catch(() => {
-    throw new Error("captioner.js could not be fetched. Check the connection, and try again.");
+  return import(`./captioner.js${failedLoads ? `?attempt=${failedLoads}` : ""}`).catch((cause) => {
+    throw new Error("Check your connection, and try again.", { cause });
   });
 }
 
-function newRow() {
-  const row = element("result").content.firstElementChild.cloneNode(true);
-  row.querySelector(".copy").addEventListener("click", () => copyCaption(row));
-  row.querySelector(".remove").addEventListener("click", () => removeRow(row));
-  return row;
-}
-
-function showCaption(row, text, kind = "") {
-  Object.assign(row.querySelector(".caption"), { textContent: text, className: `caption ${kind}` });
-}
-
-/** Photos are taken one at a time, so that a hundred need no more memory than one. */
-function addPhotos(files) {
-  const rows = [...files].map((file) => {
-    const row = newRow();
-    row.querySelector(".name").textContent = file.name;
-    queue = queue.then(() => fillRow(row, file));
-    return row;
+function addPhotos(files, nameOf = (file) => file.name) {
+  files = [...files];
+  addRows(files.map(nameOf)).forEach((row, place) => {
+    checking = checking.then(() => check(row, files[place])).then(update);
   });
-  element("results").prepend(...rows);
+  update();
+}
+
+/** Only a real photo is worth the download. */
+async function check(row, file) {
+  try {
+    if (!isLoaded) (await createImageBitmap(file)).close();
+  } catch {
+    return row.fail(NO_PHOTO);
+  }
+  hasPhoto = true;
+  const enqueue = () => (captioning = captioning.then(() => caption(row, file)).then(update));
+  row.item.addEventListener("restored", enqueue); // Its turn may have passed while it was removed.
+  enqueue();
   if (!element("load").hidden) loadModel({ wanted: true });
 }
 
-async function fillRow(row, file) {
+async function caption(row, file) {
   const captioner = await model;
-  if (!row.isConnected) return;
-  showCaption(row, "Looking at the photo…", "note");
+  if (row.isRemoved || !row.isWaiting) return;
+  row.say("Looking at the photo…", "note");
   try {
     const { text, sentence, confidence, keywords, preview } = await captioner.caption(file, {
       previewSide: PREVIEW_SIDE,
     });
-    const canvas = row.querySelector("canvas");
-    [canvas.width, canvas.height] = [preview.width, preview.height];
-    canvas.getContext("2d").drawImage(preview, 0, 0);
-    preview.close();
     const line = {
-      image: file.name,
+      image: row.name,
       caption: sentence ?? text,
       confidence: confidence?.toFixed(4) ?? "",
       ...(keywords && { keywords: keywords.join(", ") }),
     };
-    captions.set(row, line);
-    showCaption(row, line.caption);
-    row.querySelector(".keywords").textContent = line.keywords ?? "";
-    if (confidence !== null) {
-      row.querySelector(".confidence").textContent = `Confidence ${Math.round(100 * confidence)}%`;
-    }
-    row.querySelector(".copy").hidden = false;
-    offerTable();
+    row.finish(line, asJpeg(preview));
   } catch (error) {
-    showCaption(row, error.message, "problem");
+    row.fail(error.message);
   }
 }
 
-async function copyCaption(row) {
-  const button = row.querySelector(".copy");
-  try {
-    await navigator.clipboard.writeText(captions.get(row).caption);
-    button.textContent = "Copied";
-  } catch {
-    // Over plain http there is no clipboard object.
-    getSelection().selectAllChildren(row.querySelector(".caption"));
-    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+function asJpeg(bitmap) {
+  const canvas = Object.assign(document.createElement("canvas"), { width: bitmap.width, height: bitmap.height });
+  canvas.getContext("2d").drawImage(bitmap, 0, 0);
+  bitmap.close();
+  return canvas.toDataURL("image/jpeg", 0.7);
+}
+
+/** A table that is asked for during a batch is saved at its end, so it lacks no photo. */
+function update() {
+  const waiting = waitingRows().length;
+  if (wantsTable && !waiting) {
+    wantsTable = false;
+    if (finishedRows().length) saveTable();
   }
-  setTimeout(() => (button.textContent = "Copy"), 2000);
+  element("save").hidden = !finishedRows().length;
+  element("save").disabled = wantsTable;
+  element("save").textContent = wantsTable ? `Saving after ${waiting} more…` : "Save as a table";
+  storeRows();
 }
 
-function removeRow(row) {
-  const neighbour = row.nextElementSibling ?? row.previousElementSibling;
-  (neighbour?.querySelector(".remove") ?? element("choose")).focus({ preventScroll: true });
-  row.remove();
-  offerTable();
+/** Browsers call every picture from the clipboard image.png. */
+function pastedName(file, place) {
+  const [, suffix] = file.name.match(/^image(\.\w+)$/) ?? [];
+  const numbers = rows.map((row) => Number(row.name.match(/^pasted-(\d+)\./)?.[1] ?? 0));
+  return suffix ? `pasted-${Math.max(0, ...numbers) + 1 + place}${suffix}` : file.name;
 }
 
-const tableLines = () => [...element("results").children].flatMap((row) => captions.get(row) ?? []);
-
-function offerTable() {
-  element("save").hidden = !tableLines().length;
-}
-
-// The apostrophe keeps a spreadsheet from running the text as a formula.
-function cell(text) {
-  const guarded = /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
-  return /[",;\t\n\r]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
-}
-
-function saveTable() {
-  const lines = tableLines();
-  const rows = [Object.keys(lines[0]), ...lines.map(Object.values)];
-  const text = rows.map((cells) => `${cells.map(cell).join(",")}\n`).join("");
-  const table = new Blob(["\ufeff", text], { type: "text/csv" }); // Excel needs the mark for UTF-8.
-  const link = document.createElement("a");
-  Object.assign(link, { href: URL.createObjectURL(table), download: "captions.csv" }).click();
-}
-
-function receive(event, transfer) {
+function receive(event, transfer, nameOf) {
   event.preventDefault();
-  if (transfer.files.length) {
-    addPhotos(transfer.files);
-    return;
-  }
-  const row = newRow();
-  showCaption(row, "That was text or a link. Copy or drag the photo itself.", "problem");
-  element("results").prepend(row);
+  if (transfer.files.length) addPhotos(transfer.files, nameOf);
+  else addRows([""])[0].fail("That was text or a link. Copy or drag the photo itself.");
 }
 
 element("load").addEventListener("click", () => loadModel({ wanted: true }));
-element("save").addEventListener("click", saveTable);
+element("save").addEventListener("click", () => {
+  wantsTable = true;
+  update();
+});
+element("results").addEventListener("removed", update);
+element("results").addEventListener("restored", update);
 element("choose").addEventListener("click", () => element("files").click());
 element("files").addEventListener("change", ({ target }) => {
   addPhotos(target.files);
   target.value = ""; // or choosing the same photo again would do nothing
 });
-document.addEventListener("paste", (event) => receive(event, event.clipboardData));
+document.addEventListener("paste", (event) => receive(event, event.clipboardData, pastedName));
 document.addEventListener("dragover", (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
@@ -178,7 +155,12 @@ document.addEventListener("drop", (event) => {
   document.body.classList.remove("dragging");
   receive(event, event.dataTransfer);
 });
+addEventListener("beforeunload", (event) => {
+  if (waitingRows().length || finishedRows().some((row) => !row.isSaved)) event.preventDefault();
+});
 
+restoreRows();
+update();
 if (location.protocol === "file:") {
   showStatus(
     "Browsers run the model only from a web server. In this folder, run “python -m http.server”, " +
