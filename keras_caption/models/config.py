@@ -123,7 +123,8 @@ def restore_state(model: keras.Model, config: dict[str, Any]) -> None:
     if config["doubled_words"] is not None:
         model.generator.allow_doubling(config["doubled_words"])
     model.rehearsal = Rehearsal.from_config(config["rehearsal"])
-    model.config.training_record = TrainingRecord.from_config(config["training_record"])
+    if record := TrainingRecord.from_config(config["training_record"]):  # Older files hold one.
+        model.config.training_record = record
 
 
 def load(model: PathLike | None = None) -> Captioner:
