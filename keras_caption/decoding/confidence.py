@@ -38,10 +38,12 @@ def signals(
     comes from a bank of names, and is 0 without one.
     """
     totals, lengths = found.totals_and_lengths(length_penalty)
-    is_word = tf.cast((found.tokens > END) & (found.tokens < decoder.words.size), tf.int32)
-    biases = tf.gather(tf.cast(decoder.words.bias, tf.float32), found.tokens * is_word)
-    biases *= tf.cast(is_word, tf.float32)
-    rarity = -tf.reduce_sum(biases, axis=-1) / tf.maximum(lengths - 1, 1.0)
+    rarity = 0.0
+    if decoder.words is not None:  # A pretrained language model has no such bias.
+        is_word = tf.cast((found.tokens > END) & (found.tokens < decoder.words.size), tf.int32)
+        biases = tf.gather(tf.cast(decoder.words.bias, tf.float32), found.tokens * is_word)
+        biases *= tf.cast(is_word, tf.float32)
+        rarity = -tf.reduce_sum(biases, axis=-1) / tf.maximum(lengths - 1, 1.0)
     nearest, spread = memory.likeness(features)
     measured = [totals / lengths, totals, rarity, nearest / spread, agreement]
     return tf.stack([each + tf.zeros_like(totals) for each in measured], axis=-1)

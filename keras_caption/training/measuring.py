@@ -24,7 +24,12 @@ _WHOLE_EXAMPLES = 256
 
 
 def is_trained(decoders: Sequence[Decoder]) -> bool:
-    return bool(np.any(decoders[0].words.mean_output.numpy()))
+    return _is_pretrained(decoders) or bool(np.any(decoders[0].words.mean_output.numpy()))
+
+
+def _is_pretrained(decoders: Sequence[Decoder]) -> bool:
+    """A language model comes with its own scale and biases, and nothing is measured for it."""
+    return getattr(decoders[0], "pretrained", False)
 
 
 class Measurer:
@@ -38,6 +43,8 @@ class Measurer:
 
     def adapt(self) -> None:
         """A new model starts from standardised features and from the words' frequencies."""
+        if _is_pretrained(self._decoders):
+            return
         features, scenes = self._sample[0]
         self._standardize.adapt(features)
         counts = sum(each.token_counts for each in self._provenances)
@@ -69,6 +76,8 @@ class Measurer:
 
         That is each decoder's mean output, and the photos in its memory.
         """
+        if _is_pretrained(self._decoders):
+            return
         (features, scenes), (summaries, _) = (
             self._read() if self._encoder.trainable else self._sample
         )
