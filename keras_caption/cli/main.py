@@ -11,7 +11,10 @@ from keras_caption import __version__, backend
 if TYPE_CHECKING:
     from argparse import ArgumentParser
 
-_COMMANDS = ("caption", "find", "prepare", "train", "evaluate", "score", "learn", "export", "info")
+_COMMANDS = (
+    *("caption", "find", "history"),
+    *("prepare", "train", "evaluate", "score", "learn", "export", "info"),
+)
 _INTERRUPTED = 130
 
 
