@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sidecar", choices=("txt", "xmp"), help="a file beside each photo")
     add("--alt-text", action="store_true", help="put the caption into XMP's alt text too")
     add("--lightroom", action="store_true", help="name a raw file's sidecar photo.xmp")
-    add("--report", metavar="FILE", help="an HTML page on which to review and correct captions")
+    add("--report", metavar="FILE", help="an HTML page of the photos and their captions")
     add("--encoding", metavar="NAME", help="that of a table that was saved again, such as cp1252")
     options.add_search(parser)
     add = parser.add_argument_group("sampling (any of these replaces the search)").add_argument
@@ -77,6 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     from keras_caption.library.job import caption_photos
     from keras_caption.library.providers import KerasProvider
     from keras_caption.library.run_options import LibraryOptions
+    from keras_caption.library.summaries import forget_deleted
 
     names = tuple(field.name for field in dataclasses.fields(LibraryOptions))
     wanted = LibraryOptions(**options.given(arguments, names))
@@ -93,6 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
     photos = found.photos
     _say(*(f"error: {problem}" for problem in found.problems.values()))
     if not photos:
+        forget_deleted(arguments.paths)
         _say(found.passed_over_line())
         return int(bool(found.problems))
     if arguments.attention and isinstance(provider, KerasProvider):
@@ -112,11 +114,12 @@ def run(arguments: argparse.Namespace) -> int:
                 options.print_json({**record, "confidence": caption.confidence, **more})
             elif not wanted.writes_files:
                 column = f"\t{', '.join(keywords)}" if wanted.keywords else ""
-                print(f"{photo}\t{caption.text}{column}", flush=True)
+                print(f"{photo}\t{' '.join(caption.text.split())}{column}", flush=True)
 
     outputs = pictures.outputs if pictures else ()
     could_be_fast = not options.given(arguments, (*_SETTINGS, "attention", "fast", "server"))
     summary = caption_photos(photos, provider, wanted, show, outputs, could_be_fast)
+    forget_deleted(arguments.paths, found.files)
     _say(*_sum_up(summary, wanted), found.passed_over_line())
     return int(bool(found.problems or summary.problems))
 

@@ -16,6 +16,7 @@ from keras_caption.library.job import caption_photos
 from keras_caption.library.pipeline import Provider
 from keras_caption.library.providers import FastProvider, KerasProvider, ServerProvider
 from keras_caption.library.run_options import LibraryOptions
+from keras_caption.library.summaries import forget_deleted
 from keras_caption.storage.files import PathLike
 from keras_caption.text.caption import Caption
 
@@ -56,7 +57,7 @@ def caption_library(
         model: A model, a `ServingClient`, or what `load` takes.
         out: A `.csv`, `.tsv` or `.jsonl` table, which gets a row for each photo.
         sidecar: `"txt"` or `"xmp"`, for a file beside each photo.
-        report: A page on which to review and correct the captions.
+        report: An HTML page of the photos and their captions, to look at or send to others.
         prefix: Text to put in front of each caption.
         min_confidence: Captions below it are left empty.
         keywords: Adds each photo's keywords to the table, the XMP sidecars and the page.
@@ -65,7 +66,8 @@ def caption_library(
         skip: Globs for the files and folders to leave out.
         fast: Runs the model's quantised TFLite form, which is made once and cached.
         overwrite: Replaces the sidecar's caption, even a person's, of each photo that has no row.
-            Also replaces an `out` or a `report` of another kind.
+            Of two rival captions it keeps the table's. Also replaces an `out` or a `report` of
+            another kind.
         encoding: That of an `out` that a spreadsheet has saved as something other than UTF-8.
         **settings: Search settings, as for `model.caption`. An `ensemble` may name files too.
             `sentence` is on by default if there is an `out`, a `sidecar` or a `report`.
@@ -94,7 +96,10 @@ def caption_library(
         provider = provider_for(options, settings, server=model, fast=fast)
     else:
         provider = provider_for(options, settings, model=model, fast=fast)
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = find_photos(paths, skip)
+    if not found.photos:
+        forget_deleted(paths)
     if found.passed_over:
         logging.getLogger(__name__).warning("%s", found.passed_over_line())
     if not found.photos and (found.problems or not found.passed_over):
@@ -106,6 +111,7 @@ def caption_library(
         captions[photo] = made[0]
 
     summary = caption_photos(found.photos, provider, options, keep)
+    forget_deleted(paths, found.files)
     return LibraryResult(captions, found.problems | summary.problems)
 
 

@@ -60,7 +60,9 @@ def caption_photos(
         if options.writes_files:  # Imported only then, which keeps `--fast` quick on one photo.
             from keras_caption.library.destinations import Destinations
 
-            destinations = Destinations(options, inputs, other_outputs, summary.add_problem)
+            destinations = Destinations(
+                options, provider.identity, inputs, other_outputs, summary.add_problem
+            )
             photos, summary.kept = stack.enter_context(destinations).plan(photos)
         else:
             check_outputs(other_outputs, inputs=inputs, overwrite=options.overwrite)
@@ -86,7 +88,7 @@ def caption_photos(
             on_captions(photo, [stands, *others])
         if destinations:
             destinations.finish()
-            summary.sidecars_written = len(destinations.sidecars_written)
+            summary.sidecars_written = len(destinations.places.sidecars_written)
     return summary
 
 

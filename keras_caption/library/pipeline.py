@@ -35,6 +35,10 @@ class Provider(Protocol):
     @property
     def model_files(self) -> Sequence[Path]: ...
 
+    @property
+    def identity(self) -> str:
+        """Tells its model from others, which may be sure of a photo where this one was not."""
+
     def start(self, photos: Sequence[Path]) -> Pace:
         """Loads what it needs."""
 

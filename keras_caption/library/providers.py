@@ -6,12 +6,10 @@ import functools
 import logging
 import os
 import sys
+import uuid
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.encoders.registry import read_ahead
@@ -23,8 +21,10 @@ from keras_caption.library.conversions import (
     QuantisedSearch,
     require_litert,
 )
+from keras_caption.library.names import file_state
 from keras_caption.library.pipeline import Pace
 from keras_caption.library.summaries import EncodeOnce, Seen, SummaryStore
+from keras_caption.metadata.stamps import checksum
 from keras_caption.presets import model_path
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.model_file import is_calibrated, read_config
@@ -61,6 +61,8 @@ class KerasProvider:
             for each in (model, *(more if isinstance(more, list | tuple) else [more]))
         ]
         self.model_files = [source for source in self._sources if isinstance(source, Path)]
+        is_loaded = len(self.model_files) < len(self._sources)
+        self.identity = uuid.uuid4().hex[:8] if is_loaded else _identity(self.model_files, settings)
         self._num_captions = num_captions
         self._sample = sample
 
@@ -76,7 +78,9 @@ class KerasProvider:
         if self.model.generator.stages.calibration and not self.model.is_calibrated():
             logger.warning(_UNCALIBRATED)
         self._once = _encode_once([model.encoder for model in models])
-        self._trial = self._try_a_blank() if self._once else None
+        # TensorFlow crashes if a library registers its kernels while another thread runs a graph.
+        for model in models if self._once is None or not all(map(self._once.knows, photos)) else ():
+            model.encoder.network()
         return Pace(_PHOTOS_AT_ONCE)
 
     def read(self, photo: Path) -> Seen | Photo:
@@ -85,25 +89,12 @@ class KerasProvider:
     def caption(self, photos: list[Any]) -> list[list[Caption]]:
         from keras_caption.models.captioning import Encoded
 
-        if not (self._once and self._trial):
-            return self._write(photos)
-        features = self._once.features(photos)
-        wait([self._trial])
-        return self._write(Encoded(features))
+        return self._write(Encoded(self._once.features(photos)) if self._once else photos)
 
     def attention_picture(self, photo: Path) -> AttentionPicture:
         """Of the best caption, so its beam is as wide as `caption`'s."""
         width = self.model.generator.settings(self._num_captions).beam_width
         return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
-
-    def _try_a_blank(self) -> Future[Any]:
-        """Gets the search traced and optimised on another core, while the first photos encode."""
-        from keras_caption.models.captioning import Encoded
-
-        thread = ThreadPoolExecutor(1)
-        trial = thread.submit(self._write, Encoded(np.ones((1, *self.model.encoder.feature_shape))))
-        thread.shutdown(wait=False)
-        return trial
 
     def _write(self, photos: Any) -> list[list[Caption]]:
         write: Callable[..., Any] = self.model.sample if self._sample else self.model.search
@@ -120,6 +111,7 @@ class FastProvider:
             raise CaptionError(f"num_captions ({num_captions}) cannot exceed beam_width ({width}).")
         require_litert("--fast")
         self.model_files = [model_path(model)]
+        self.identity = _identity(self.model_files, settings)
         self._sentence = self._settings.pop("sentence", None)
         self._num_captions = num_captions
 
@@ -149,6 +141,7 @@ class ServerProvider:
 
     def __init__(self, client: ServingClient, num_captions: int = 1):
         self._client = client
+        self.identity = uuid.uuid4().hex[:8]  # Its model may have been replaced.
         self._num_captions = num_captions
 
     def start(self, photos: Sequence[Path]) -> Pace:
@@ -159,6 +152,11 @@ class ServerProvider:
 
     def caption(self, photos: list[Path]) -> list[list[Caption]]:
         return self._client.search(photos, num_captions=self._num_captions)
+
+
+def _identity(files: Sequence[Path], settings: Mapping[str, Any]) -> str:
+    search = sorted((name, value) for name, value in settings.items() if name != "ensemble")
+    return checksum(repr(([(file.name, file_state(file)) for file in files], search)))
 
 
 def _encode_once(encoders: Sequence[Encoder]) -> EncodeOnce | None:

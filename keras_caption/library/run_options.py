@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from keras_caption.errors import CaptionError
-from keras_caption.metadata.authorship import UNWRITABLE
+from keras_caption.metadata.stamps import UNWRITABLE
 from keras_caption.storage.files import PathLike
 from keras_caption.text.caption import Caption
 
@@ -41,6 +41,11 @@ class LibraryOptions:
     @property
     def writes_files(self) -> bool:
         return (self.out, self.sidecar, self.report) != (None, None, None)
+
+    @property
+    def sidecar_options(self) -> set[str]:
+        flags = (name for name in ("alt_text", "lightroom") if getattr(self, name))
+        return {self.sidecar, *flags} if self.sidecar else set()
 
     def is_unsure(self, confidence: float | None) -> bool:
         return confidence is not None and confidence < (self.min_confidence or 0)

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from keras_caption.readers.conventions import unguarded
-
-# A row, by column. The user's own columns are in it too.
-Record = dict[Any, Any]
+from keras_caption.readers.delimited import sniff
 
 COLUMNS = ("image", "caption", "confidence", "keywords", "written_by", "stamp")
-# In `written_by`, for a last line that is either the user's or the start of one of ours.
-CUT_OFF = "cut off?"
 
-_SEPARATORS = ",;\t|"
-_LINES_ABOVE_HEADER = 20
 _TEXT_COLUMNS = ("image", "caption", "keywords")
 # A spreadsheet would run these as formulas, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@]")
+
+
+@dataclass(slots=True)
+class Row:
+    cells: dict[Any, Any]  # by column. The user's own are in it too.
+    line: str = ""  # as it is in the file, until a cell changes
+    may_be_cut_off: bool = False
 
 
 class BadLine(Exception):
@@ -42,17 +43,19 @@ class Spreadsheet:
         for place, name in enumerate(title.strip().casefold() for title in titles):
             self._columns.append(name if name in COLUMNS and name not in self._columns else place)
 
+    @property
+    def has_keywords(self) -> bool:
+        return "keywords" in self._columns
+
     @classmethod
     def found_in(cls, text: str) -> Spreadsheet | None:
-        head = ""
-        for line in itertools.islice(io.StringIO(text), _LINES_ABOVE_HEADER):
-            head += line.removesuffix("\n") + "\n"
-            for separator in _SEPARATORS:
-                titles = {cell.strip(' \t\n"').casefold() for cell in line.split(separator)}
-                if {"image", "caption"} <= titles:
-                    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                    return cls(separator, head, cells)
-        return None
+        if not (layout := sniff(text)):
+            return None
+        head = text.split("\n", layout.first_line - 1)[: layout.first_line - 1]
+        while head and not re.search(r"\w", head[-1]):  # empty rows below the header
+            head.pop()
+        form = cls(layout.separator, "\n".join(head) + "\n", layout.header)
+        return form if {"image", "caption"} <= set(form._columns) else None
 
     def add_columns(self, names: Iterable[str]) -> bool:
         """Whether any was missing."""
@@ -61,74 +64,86 @@ class Spreadsheet:
         self.head = self._separator.join(filter(None, [self.head[:-1], *missing])) + "\n"
         return bool(missing)
 
-    def line(self, record: Record) -> str:
-        cells = {**record, "keywords": ", ".join(record.get("keywords") or ())}
+    def line(self, cells: dict[Any, Any]) -> str:
+        cells = {**cells, "keywords": _cell(cells.get("keywords") or ())}
         cells |= {name: _guarded(cells.get(name, "")) for name in _TEXT_COLUMNS}
         line = io.StringIO()
         writer = csv.writer(line, delimiter=self._separator, lineterminator="\n")
         writer.writerow(map(cells.get, self._columns))
         return line.getvalue()
 
-    def records(self, text: str) -> Iterator[Record]:
+    def rows(self, text: str, lines_above: int) -> Iterator[Row]:
         lines = io.StringIO(text).readlines()
-        done = self.head.count("\n")
-        rows = iter(lines[done:])
-        while done < len(lines):
-            is_unfinished = done == len(lines) - 1 and not text.endswith("\n")
-            reader = csv.reader(
-                rows, delimiter=self._separator, skipinitialspace=True, strict=not is_unfinished
-            )
-            try:
+        last = lines.pop() if lines and not text.endswith("\n") else ""
+        reader = csv.reader(
+            [*lines, last], delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        done = 0
+        try:
+            while done < len(lines):
                 cells = next(reader)
-                if any(cell.strip() for cell in cells[len(self._columns) :]):
-                    raise csv.Error("it has more cells than the header")
-            except csv.Error as error:
-                advice = 'Put the whole caption in quotes, and double those inside: "a ""big"" dog"'
-                raise BadLine(done + 1, f"the row cannot be read ({error}). {advice}.") from None
-            done += reader.line_num
-            record: Record = dict(zip(self._columns, cells, strict=False))
-            record |= {name: unguarded(record.get(name, "")) for name in _TEXT_COLUMNS}
-            record["keywords"] = _words(record["keywords"])
-            if is_unfinished and len(cells) < len(self._columns) and not record.get("stamp"):
-                yield from [record | {"written_by": CUT_OFF}] if record["caption"] else []
-            elif cells:
-                yield record
+                line = (
+                    "".join(lines[done : reader.line_num]) if reader.line_num <= len(lines) else ""
+                )
+                yield Row(self._cells(cells), line)
+                done = reader.line_num
+            if last and done == len(lines):  # A person left out its line end, or a crash did.
+                cells = next(csv.reader([last], delimiter=self._separator, skipinitialspace=True))
+                row = Row(self._cells(cells), "", len(cells) < len(self._columns))
+                yield from [row] if row.cells["caption"] or not row.may_be_cut_off else []
+        except csv.Error as error:
+            advice = 'Put the whole caption in quotes, and double those inside: "a ""big"" dog"'
+            problem = f"the row cannot be read ({error}). {advice}."
+            raise BadLine(lines_above + done + 1, problem) from None
+
+    def _cells(self, values: list[str]) -> dict[Any, Any]:
+        if any(value.strip() for value in values[len(self._columns) :]):
+            raise csv.Error("it has more cells than the header")
+        cells: dict[Any, Any] = dict(zip(self._columns, values, strict=False))
+        cells["image"], cells["caption"] = (unguarded(cells.get(n, "")) for n in COLUMNS[:2])
+        if "keywords" in cells:
+            cells["keywords"] = _words(unguarded(cells["keywords"]))
+        if "stamp" in self._columns:
+            cells.setdefault("stamp", "")
+        return cells
 
 
 class JsonLines:
     encoding = "utf-8"
     head = ""
+    has_keywords = False
 
     @classmethod
     def found_in(cls, text: str) -> JsonLines | None:
         first = next(iter(io.StringIO(text.lstrip())), "")
-        return cls() if first and (_record(first) or _is_cut_off(first)) else None
+        return cls() if first and (_cells(first) or _is_cut_off(first)) else None
 
     def add_columns(self, names: Iterable[str]) -> bool:
         return False
 
-    def line(self, record: Record) -> str:
-        return json.dumps(record, ensure_ascii=False) + "\n"
+    def line(self, cells: dict[Any, Any]) -> str:
+        return json.dumps(cells, ensure_ascii=False) + "\n"
 
-    def records(self, text: str) -> Iterator[Record]:
-        for number, line in enumerate(io.StringIO(text), 1):
-            if record := _record(line):
-                yield record
+    def rows(self, text: str, lines_above: int) -> Iterator[Row]:
+        for number, line in enumerate(io.StringIO(text), lines_above + 1):
+            if cells := _cells(line):
+                self.has_keywords |= "keywords" in cells
+                yield Row(cells, line if line.endswith("\n") else "")
             elif line.strip() and not _is_cut_off(line):
                 example = '{"image": "dog.jpg", "caption": "A dog."}'
                 raise BadLine(number, f"it must look like {example}. Correct it or delete it.")
 
 
-def _record(line: str) -> Record | None:
+def _cells(line: str) -> dict[Any, Any] | None:
     try:
-        record = json.loads(line)
+        cells = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    match record:
+    match cells:
         case {"image": str(), "caption": str() | None, **others}:
             if isinstance(keywords := others.get("keywords") or [], str):
-                return record | {"keywords": _words(keywords)}
-            return record if isinstance(keywords, list) else None
+                return cells | {"keywords": _words(keywords)}
+            return cells if isinstance(keywords, list) else None
     return None
 
 
@@ -139,7 +154,14 @@ def _is_cut_off(line: str) -> bool:
 
 
 def _words(cell: str) -> list[str]:
-    return [word.strip() for word in cell.split(",") if word.strip()]
+    """Commas part keywords. One that holds a comma is in quotes."""
+    words = next(csv.reader([cell.replace("\n", ",")], skipinitialspace=True), [])
+    return list(filter(None, map(str.strip, words)))
+
+
+def _cell(words: Iterable[str]) -> str:
+    quoted = ('"{}"'.format(w.replace('"', '""')) if "," in w or w[:1] == '"' else w for w in words)
+    return ", ".join(quoted)
 
 
 def _guarded(cell: str) -> str:

@@ -1,1 +1,1 @@
-"""What a photo and the files beside it say about it, and who said so. Loads no TensorFlow."""
+"""Reading and writing what a photo and the files beside it say about it. Loads no TensorFlow."""

@@ -5,23 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.metadata.authorship import (
-    Author,
-    Entry,
-    Stamp,
-    checksum,
-    one_line,
-    standing,
-    written_by,
-)
 from keras_caption.metadata.embedded import Embedded
-from keras_caption.metadata.xmp import TOOLKIT, NotXmp, Xmp
+from keras_caption.metadata.stamps import Stamp, checksum, one_line
+from keras_caption.metadata.xmp import NotXmp, Xmp
 
 # Most photo managers read the first. immich prefers the second.
 CAPTION_PROPERTIES = ("dc:description", "tiff:ImageDescription")
@@ -31,9 +22,11 @@ STAMP_PROPERTY = "kc:stamp"
 _FILLER = re.compile(
     r"""
     # Data and codes: JSON, markup, settings, identifiers, file names, and nothing but padding.
-      \{.*[:=].*\} | \[[\d\s.,"-]*\] | <.*> | [\w.-]+=\S* | [\w.-]+\ ?=\ ?\S+[\s;,].*\w\ ?=.*
+      \{.*[:=].*\} | \[[\d\s.,"-]*\] | <[^<>]*> | <\?xml.* | [\w.-]+=\S*
+    | [\w.-]+\ ?=\ ?\S+[\s;,].*\w\ ?=.*
     | [\w-]+:\ ?\S+[;,](.*?\w:\ ?[-(\d]){2}.*
-    | (?a:(?=_|.*(\d|[A-Z]{3}))[\w.-]*_[\w.-]* | [A-Z]{2,5}(?!(19|20)\d\d$)\d{4,} | DCIM[\w\\/.]*)
+    | (?a:(?!.*[a-z]{2}_[a-z]{2})(?=_|.*(\d|[A-Z]{3}))[\w.-]*_[\w.-]*
+        | [A-Z]{2,5}(?!(19|20)\d\d$)\d{4,} | DCIM[\w\\/.]*)
     | \S+\.(?i:jpe?g|png|tiff?|heic|dng)
     | [\x20-\x2f\x3a-\x40\ufffd0]*
     # A maker's name, alone or with a model or the word "camera".
@@ -55,6 +48,8 @@ _FILLER = re.compile(
     """,
     re.VERBOSE,
 )
+# An image generator's line of settings, which follows its prompt.
+_GENERATOR_SETTINGS = re.compile(r"\bSteps: \d+, (Sampler|CFG scale|Seed|Schedule type): ")
 _JUDGED_ENDS = 250  # Of a long text, this much of each end is matched, which keeps that quick.
 _TAKEOUT_NAME_LENGTH = 46  # Longer names are cut, before the number and `.json` are added.
 _TAKEOUT_ENDING = ".supplemental-metadata"
@@ -65,25 +60,43 @@ _TAKEOUT_COPY = re.compile(
 
 
 def persons_caption(photo: Path) -> str | None:
-    """The newest caption that a person keeps with a photo, on one line.
+    """The caption that a person keeps with a photo, on one line. A sidecar's comes first.
 
-    Neither the model's captions count, nor what a camera has filled in.
+    Neither what a stamp marks as the model's counts, nor what a camera has filled in.
     """
-    entry = standing(entries_with(photo, Embedded(photo), xmp_sidecars(photo)))
-    return one_line(entry.text) or None if entry and entry.author is Author.PERSON else None
-
-
-def entries_with(photo: Path, embedded: Embedded, sidecars: Iterable[Path]) -> list[Entry]:
-    """The captions in these sidecars, in Takeout's file and in the photo."""
-    entries: list[Entry | None] = []
-    for path in sidecars:
+    embedded, found = Embedded(photo), []
+    for path in xmp_sidecars(photo):
         with suppress(CaptionError):
-            entries.append(xmp_entry(read_xmp(path), saved_at(path)))
-    saved = saved_at(photo)
-    older = (Entry(text, saved=saved) for text in embedded.descriptions() if is_caption(text))
-    inside = (_takeout_entry(photo), xmp_entry(embedded.xmp(), saved), *older)
-    entries += (replace(entry, place="photo") for entry in inside if entry)
-    return [entry for entry in entries if entry]
+            found.append(sidecar_caption(read_xmp(path), embedded))
+    found.append(own_caption(photo, embedded))
+    models = {stamp.text for _, stamp in found if stamp and stamp.author != "person"}
+    texts = (text for text, _ in found if text is not None and checksum(text) not in models)
+    return one_line(next(texts, "")) or None
+
+
+def sidecar_caption(xmp: Xmp, embedded: Embedded) -> tuple[str | None, Stamp | None]:
+    """Its caption and our stamp. The caption is "" if ours was removed, and None if it has none.
+
+    Whatever a person typed is a caption. Filler gets into a sidecar only as a copy of the photo's.
+    """
+    stamp = Stamp.parse(xmp.value(STAMP_PROPERTY))
+    texts = [xmp.value(name) for name in CAPTION_PROPERTIES]
+    copied = {one_line(text) for text in embedded.descriptions()}
+    typed = [text for text in texts if text and (is_caption(text) or one_line(text) not in copied)]
+    if stamp is None:
+        others = (*xmp.values(CAPTION_PROPERTIES[0]), texts[1], *xmp.values("exif:UserComment"))
+        return texts[0] if texts[0] in typed else next(filter(is_caption, others), None), None
+    # Programs change one property, and leave the other. darktable drops one that it has not read.
+    edits = [text for text in typed if checksum(text) != stamp.text]
+    if not any(texts) or xmp.values(CAPTION_PROPERTIES[0])[:1] == [""]:
+        edits.append("")
+    return next(iter(edits + [text for text in texts if checksum(text) == stamp.text]), None), stamp
+
+
+def own_caption(photo: Path, embedded: Embedded) -> tuple[str | None, Stamp | None]:
+    """The one that came with the photo, from Google Takeout or inside it."""
+    texts = (_takeout_caption(photo), *embedded.descriptions())
+    return next(filter(is_caption, texts), None), Stamp.parse(embedded.xmp().value(STAMP_PROPERTY))
 
 
 def xmp_sidecars(photo: Path) -> list[Path]:
@@ -102,29 +115,10 @@ def read_xmp(path: Path) -> Xmp:
         ) from None
 
 
-def xmp_entry(xmp: Xmp, saved: int) -> Entry | None:
-    """Whichever caption a person has changed. Programs change one property, and leave the other."""
-    texts = [xmp.value(name) for name in CAPTION_PROPERTIES]
-    if stamp := Stamp.parse(xmp.value(STAMP_PROPERTY)):
-        edits = (text for text in texts if checksum(text) != stamp.text and is_caption(text))
-        unchanged = (text for text in texts if checksum(text) == stamp.text)
-        text = next(edits, None) or next(unchanged, None)
-        keywords = tuple(xmp.values("kc:keywords"))
-        return None if text is None else Entry(text, stamp, saved, keywords=keywords)
-    found = (
-        text for name in (*CAPTION_PROPERTIES, "exif:UserComment") for text in xmp.values(name)
-    )
-    if not (text := next(filter(is_caption, found), None)):
-        return None
-    # Version 1 set just these two. digiKam sets them too, but also the comment.
-    is_alike = texts == [text, text] and xmp.value("exif:UserComment") != text
-    is_ours = is_alike and xmp.toolkit == TOOLKIT
-    entry = written_by(Author.UNKNOWN, text, saved) if is_ours else Entry(text, None, saved)
-    return replace(entry, like_version_1=is_alike)
-
-
 def is_caption(text: str) -> bool:
     line = one_line(text)
+    if _GENERATOR_SETTINGS.search(line):
+        return False
     return not _FILLER.fullmatch(line[:_JUDGED_ENDS] + line[_JUDGED_ENDS:][-_JUDGED_ENDS:])
 
 
@@ -139,14 +133,6 @@ def sidecar_content(path: Path) -> bytes:
     except OSError as error:
         problem = str(error.strerror).lower()
     raise CaptionError(f"Cannot use {path} as a sidecar: {problem}. Check it, or rename the photo.")
-
-
-def saved_at(path: Path) -> int:
-    """In milliseconds since 1970, or 0 if there is no such file."""
-    try:
-        return max(0, path.stat().st_mtime_ns // 10**6)
-    except OSError:
-        return 0
 
 
 def takeout_files(photo: Path) -> Iterator[Path]:
@@ -172,13 +158,13 @@ def takeout_files(photo: Path) -> Iterator[Path]:
     )
 
 
-def _takeout_entry(photo: Path) -> Entry | None:
+def _takeout_caption(photo: Path) -> str:
     for path in takeout_files(photo):
         with suppress(CaptionError, ValueError, RecursionError):
             match json.loads(sidecar_content(path)):
                 case {"title": str(title), "description": str(text)} if _fits(title, photo):
-                    return Entry(text, saved=saved_at(path)) if is_caption(text) else None
-    return None
+                    return text
+    return ""
 
 
 def _fits(title: str, photo: Path) -> bool:

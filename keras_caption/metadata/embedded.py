@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import io
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import Any, BinaryIO, cast
 from PIL import ExifTags, Image, ImageFile, IptcImagePlugin
 
 from keras_caption.images.photos import read_header
-from keras_caption.metadata.authorship import one_line
+from keras_caption.metadata.stamps import one_line
 from keras_caption.metadata.xmp import NotXmp, Xmp
+from keras_caption.text.encodings import guessed_encoding
 
 _Exif = ExifTags.Base
 # For each XMP property, its dataset in IPTC's second record and its EXIF tags.
@@ -26,7 +26,6 @@ _EQUIVALENTS: dict[str, tuple[int | None, tuple[int, ...]]] = {
     "dc:rights": (116, (_Exif.Copyright,)),
     "xmp:Rating": (None, (_Exif.Rating,)),
     "xmp:Label": (None, ()),
-    "lr:hierarchicalSubject": (None, ()),
     "Iptc4xmpCore:Location": (92, ()),
     "photoshop:City": (90, ()),
     "photoshop:State": (95, ()),
@@ -35,24 +34,17 @@ _EQUIVALENTS: dict[str, tuple[int | None, tuple[int, ...]]] = {
     "photoshop:Credit": (110, ()),
     "photoshop:Source": (115, ()),
 }
-_LISTS = ("dc:subject", "dc:creator", "lr:hierarchicalSubject")
-_PIXELS_LAST = ("JPEG", "MPO", "PNG")
+_LISTS = ("dc:subject", "dc:creator")
 _TIFF_HEADER = re.compile(rb"II\*\0|MM\0\*")
 _XMP_PACKET = re.compile(rb"<x:xmpmeta\b.{,200000}?</x:xmpmeta>", re.DOTALL)
 _RAW_HEAD_BYTES = 2**19
-_SAMPLE_BYTES = 2**13
+_FEWEST_BYTES_TO_GUESS = 4  # outside ASCII. With fewer, Western European is the better bet.
 
 
 class Embedded:
-    """A photo that cannot be read has nothing in it. That is reported when it is captioned.
-
-    Attributes:
-        fingerprint: Tells this photo from another of the same name. That of a JPEG or a PNG stays
-            the same when only its metadata is edited.
-    """
+    """A photo that cannot be read has nothing in it. That is reported when it is captioned."""
 
     def __init__(self, photo: Path):
-        self.fingerprint = ""
         self._packet = b""
         self._png_description = ""
         self._exif: dict[int, Any] = {}
@@ -69,9 +61,15 @@ class Embedded:
             return Xmp()
 
     def descriptions(self) -> list[str]:
-        """From IPTC, EXIF and a PNG's text, with whatever a camera has filled in."""
-        forms = (*self._older_forms("dc:description"), [self._png_description])
+        """From XMP, IPTC, EXIF and a PNG's text, with whatever a camera has filled in."""
+        names = ("dc:description", "tiff:ImageDescription", "exif:UserComment")
+        newer = map(self.xmp().values, names if self._packet else ())
+        forms = (*newer, *self._older_forms("dc:description"), [self._png_description])
         return [text for texts in forms for text in texts if text]
+
+    def keywords(self) -> list[str]:
+        older = next(filter(any, self._older_forms("dc:subject")), [])
+        return self._packet and self.xmp().keywords() or older
 
     def as_sidecar(self) -> Xmp:
         """A new sidecar starts as a copy, as darktable and digiKam take it for the whole truth."""
@@ -96,11 +94,8 @@ class Embedded:
         try:
             image = read_header(file)
         except Exception:  # As for most raw files.
-            self.fingerprint = _fingerprint(file, 0)
             self._read_raw(file)
             return
-        # Pillow leaves these at their first pixel, which is past their metadata.
-        self.fingerprint = _fingerprint(file, file.tell() if image.format in _PIXELS_LAST else 0)
         self._packet = image.info.get("xmp") or b""
         self._png_description = one_line(image.info.get("Description", ""))
         with suppress(Exception):  # Its EXIF data may still be sound.
@@ -128,22 +123,22 @@ class Embedded:
     def _older_forms(self, name: str) -> list[list[str]]:
         """The property's values in IPTC, and then in each of its EXIF tags."""
         dataset, tags = _EQUIVALENTS[name]
-        iptc = self._iptc.get((2, dataset or 0)) or []
-        forms = [[_decoded(each or b"") for each in (iptc if isinstance(iptc, list) else [iptc])]]
+        encoding = self._encoding
+        forms = [[each.decode(encoding, "replace") for each in self._dataset(dataset)]]
         for tag in filter(self._exif.get, tags):
             text = _exif_text(tag, self._exif[tag])
             forms.append(text.split(";") if name in _LISTS else [text])
         return [list(filter(None, map(one_line, form))) for form in forms]
 
+    def _dataset(self, number: int | None) -> list[bytes]:
+        found = self._iptc.get((2, number or 0))
+        return list(filter(None, found if isinstance(found, list) else [found]))
 
-def _fingerprint(file: BinaryIO, start: int) -> str:
-    """From three samples, so that a finished library is not read whole by every run."""
-    length = file.seek(0, os.SEEK_END) - start
-    digest = hashlib.sha256(str(length).encode())
-    for offset in (0, length // 2, max(0, length - _SAMPLE_BYTES)):
-        file.seek(start + offset)
-        digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:12]
+    @functools.cached_property
+    def _encoding(self) -> str:
+        """One program wrote all of the IPTC text, and a keyword alone is too short to judge."""
+        texts = (text for number, _ in _EQUIVALENTS.values() for text in self._dataset(number))
+        return _encoding_of(b" ".join(texts))
 
 
 def _exif_text(tag: int, value: Any) -> str:
@@ -168,8 +163,12 @@ def _exif_text(tag: int, value: Any) -> str:
 
 
 def _decoded(data: bytes) -> str:
-    """Neither standard settles the encoding. Programs write UTF-8, and older ones Latin-1."""
-    try:
-        return data.decode()
-    except UnicodeError:
-        return data.decode("cp1252", "replace")
+    return data.decode(_encoding_of(data.rstrip(b"\0")), "replace")
+
+
+def _encoding_of(data: bytes) -> str:
+    """Neither standard settles it. Programs write UTF-8, and older ones their system's own."""
+    if data.decode(errors="ignore").encode() == data:
+        return "utf-8"
+    is_enough = sum(byte > 127 for byte in data) >= _FEWEST_BYTES_TO_GUESS
+    return is_enough and guessed_encoding(data) or "cp1252"

@@ -16,16 +16,28 @@ _NAMESPACES = {
     "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
     "kc": "urn:keras-caption:xmp/",  # Exiv2 would add the slash.
     "lr": "http://ns.adobe.com/lightroom/1.0/",
+    "mediapro": "http://ns.iview-multimedia.com/mediapro/1.0/",
+    "MicrosoftPhoto": "http://ns.microsoft.com/photo/1.0/",
+    "MSPhoto": "http://ns.microsoft.com/photo/1.0",  # as ExifTool spells it
     "photoshop": "http://ns.adobe.com/photoshop/1.0/",
     "tiff": "http://ns.adobe.com/tiff/1.0/",
     "xmp": "http://ns.adobe.com/xap/1.0/",
+}
+# The lists in which photo managers keep keywords, with what parts a keyword from its parent.
+# digiKam reads only the first that is not empty, and immich likewise. The last has no parents.
+KEYWORD_LISTS = {
+    "digiKam:TagsList": "/",
+    "MicrosoftPhoto:LastKeywordXMP": "/",
+    "MSPhoto:LastKeywordXMP": "/",
+    "lr:hierarchicalSubject": "|",
+    "mediapro:CatalogSets": "|",
+    "dc:subject": "\0",
 }
 # The properties that are lists. An `Alt` holds one text in several languages.
 _CONTAINERS = {
     **dict.fromkeys(("dc:description", "dc:rights", "dc:title", "tiff:ImageDescription"), "Alt"),
     **dict.fromkeys(("exif:UserComment", "Iptc4xmpCore:AltTextAccessibility"), "Alt"),
-    **dict.fromkeys(("dc:subject", "lr:hierarchicalSubject"), "Bag"),
-    **dict.fromkeys(("kc:keywords", "kc:added"), "Bag"),
+    **dict.fromkeys((*KEYWORD_LISTS, "kc:keywords", "kc:lists"), "Bag"),
     **dict.fromkeys(("dc:creator", "digiKam:TagsList"), "Seq"),
 }
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
@@ -78,6 +90,17 @@ class Xmp:
 
     def value(self, name: str) -> str:
         return next(iter(self.values(name)), "")
+
+    def keyword_paths(self, name: str) -> list[list[str]]:
+        """The items of one of the `KEYWORD_LISTS`, each split into its parents and itself."""
+        flat, items = self.values("dc:subject"), filter(None, self.values(name))
+        return [[item] if item in flat else item.split(KEYWORD_LISTS[name]) for item in items]
+
+    def keywords(self) -> list[str]:
+        """From all of its lists, without the tags that darktable keeps for itself."""
+        paths = [path for name in reversed(KEYWORD_LISTS) for path in self.keyword_paths(name)]
+        internal = {part for path in paths if path[0] == "darktable" for part in path}
+        return list(dict.fromkeys(path[-1] for path in paths if path[-1] not in {"", *internal}))
 
     def set(self, name: str, values: Sequence[str]) -> None:
         """Replaces a property, or removes it if there are no values. Translations stay."""

@@ -1,11 +1,8 @@
 """A provider that needs no model, and small libraries for it to caption."""
 
 import csv
-import itertools
-import os
 import shutil
 import subprocess
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,15 +12,13 @@ from PIL import Image
 
 from keras_caption.images.folders import find_photos
 from keras_caption.images.photos import load_pixels
+from keras_caption.library.editing import Library
 from keras_caption.library.job import caption_photos
 from keras_caption.library.pipeline import Pace
 from keras_caption.library.run_options import LibraryOptions
-from keras_caption.library.table import REPLACED_FILE
 from keras_caption.text.caption import Caption
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-_CLOCK = itertools.count(int(time.time()) + 10**5)
 
 
 @dataclass
@@ -38,6 +33,7 @@ class ShadeReader:
     stop_after: int | None = None
     seen: list[int] = field(default_factory=list)
     started: bool = False
+    identity: str = "shades"
     model_files = ()
 
     def start(self, photo_count):
@@ -78,6 +74,11 @@ def csv_rows(path, separator=","):
         return list(csv.reader(file, delimiter=separator))
 
 
+def save_rows(path, rows):
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
 def column(path, name="caption"):
     """One column of a CSV table, by the photo's name."""
     header, *rows = csv_rows(path)
@@ -85,20 +86,15 @@ def column(path, name="caption"):
 
 
 def edit(path, old, new, times=1):
-    """As in a text editor, a moment after whatever went before."""
+    """As in a text editor."""
     content = path.read_bytes()
     assert old.encode() in content
     path.write_bytes(content.replace(old.encode(), new.encode(), times))
-    touch(path)
-
-
-def touch(path):
-    later = next(_CLOCK)
-    os.utime(path, (later, later))
 
 
 def put_aside(folder):
-    return [row[1] for path in folder.rglob(REPLACED_FILE) for row in csv_rows(path)[1:]]
+    """What `history` lists."""
+    return [version.text for _, version in Library(folder).replaced()]
 
 
 def program(name, *arguments):

@@ -146,7 +146,7 @@ def test_overwrite_says_what_it_replaced_and_where_that_is(photos, caplog):
     edit(photos / "a.png.xmp", "shade 90", "Granny")
     run(photos, sidecar="xmp", prefix="new", overwrite=True)
     assert put_aside(photos) == ["Granny", "Rex"]
-    assert "2 that a person wrote" in caplog.text and str(photos / ".replaced") in caplog.text
+    assert "a.png, " in caplog.text and "d.jpg. `keras-caption history`" in caplog.text
     assert run(photos, sidecar="xmp").sidecars_written == 0
     assert properties(photos / "d.jpg.xmp", "dc:description") == [["new shade 0"]]
 
@@ -196,10 +196,10 @@ def test_keywords_join_a_persons_own_and_fill_in_later(photos):
     provider = ShadeReader(keywords=("zürich", "dog", "beach"))
     assert run(photos, provider, **files, keywords=True).keywords_added == 3
     assert list(column(photos / "t.csv").values()) == ["Granny", "shade 10", "shade 50"]
-    assert column(photos / "t.csv", "keywords")["a.png"] == "zürich, dog, beach"
+    assert column(photos / "t.csv", "keywords")["a.png"] == "Zürich, dog, beach"
     assert properties(sidecar, "dc:subject") == [["Zürich", "dog", "beach"]]
     edit(sidecar, "<rdf:li>dog</rdf:li>", "<rdf:li>Rex</rdf:li>")
-    edit(photos / "t.csv", "zürich, dog, beach", "dog, sand")
+    edit(photos / "t.csv", "dog, beach", "dog, sand")
     run(photos, idle := ShadeReader(), **files, keywords=True)
     assert not idle.started
     assert properties(sidecar, "dc:subject") == [["Zürich", "Rex", "sand"]]
@@ -252,7 +252,7 @@ def test_a_raw_file_and_its_jpeg(tmp_path):
     Image.new("L", (8, 6), 5).save(photos / "a.NEF", "TIFF")
     for options in ({"sidecar": "xmp", "lightroom": True}, {"sidecar": "xmp"}, {"sidecar": "txt"}):
         assert not run(photos, **options).problems
-    names = sorted(path.name for path in photos.iterdir())
+    names = sorted(path.name for path in photos.glob("a.*"))
     assert names == ["a.NEF", "a.jpg", "a.jpg.xmp", "a.txt", "a.xmp"]
 
 

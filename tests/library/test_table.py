@@ -13,9 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
-from keras_caption.data.sources import Options, read_contents
 from keras_caption.errors import CaptionError
-from keras_caption.library.table import table_claimed
 from keras_caption.library.table_forms import COLUMNS, JsonLines, Spreadsheet
 from tests.library.stand_in import (
     FIXTURES,
@@ -25,7 +23,6 @@ from tests.library.stand_in import (
     edit,
     put_aside,
     run,
-    touch,
     write_photos,
 )
 
@@ -40,12 +37,12 @@ def test_what_each_form_holds(photos, tmp_path):
         .read_bytes()
         .decode()
         .startswith(
-            '\ufeffimage,caption,confidence,written_by,stamp\nphotos/a.png,"café, 90",0.9,model,v2:'
+            '\ufeffimage,caption,confidence,written_by,stamp\nphotos/a.png,"café, 90",0.9,model,v3:'
         )
     )
     assert csv_rows(tmp_path / "t.tsv", "\t") == csv_rows(tmp_path / "t.csv")
     first = json.loads((tmp_path / "t.jsonl").read_bytes().splitlines()[0].decode())
-    assert first.pop("stamp").startswith("v2:model:")
+    assert first.pop("stamp").startswith("v3:model:")
     assert first == {
         "image": "photos/a.png",
         "caption": "café, 90",
@@ -56,6 +53,8 @@ def test_what_each_form_holds(photos, tmp_path):
 
 @FORMS
 def test_prepare_reads_it(suffix, photos, tmp_path):
+    from keras_caption.data.sources import Options, read_contents
+
     table = tmp_path / "tables" / f"t{suffix}"
     provider = ShadeReader("un café à {} euros", keywords=("cup", "table", "drink", "coffee"))
     run(photos, provider, min_confidence=0.3, keywords=True, out=table)
@@ -94,6 +93,7 @@ def test_a_file_cut_off_anywhere_ends_up_the_same(suffix, tmp_path):
 
 @pytest.mark.parametrize("last_line", ["b.png,sha", 'b.png,"shade 1', "b.p"])
 def test_a_cut_off_row_is_mended_though_a_new_photo_comes_first(last_line, photos):
+    run(photos / "b.png", out=photos / "t.csv")
     (photos / "t.csv").write_text(f"image,caption,confidence\n{last_line}", "utf-8-sig")
     run(photos, out=photos / "t.csv")
     captions = sorted(row[1] for row in csv_rows(photos / "t.csv")[1:])
@@ -163,8 +163,8 @@ def test_any_text_is_read_back(form, texts):
     form.add_columns(COLUMNS)
     pairs = list(itertools.pairwise(texts))
     lines = (form.line({"image": image, "caption": caption}) for image, caption in pairs)
-    records = form.records(form.head + "".join(lines))
-    assert [(record["image"], record["caption"]) for record in records] == pairs
+    rows = form.rows("".join(lines), 1)
+    assert [(row.cells["image"], row.cells["caption"]) for row in rows] == pairs
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_another_kind_of_file_needs_overwrite(name, content, photos):
     [
         ("t.csv", b'image,caption\na.png,"a dog\nb.png,a cat\n', "line 2: the row cannot"),
         ("t.csv", b"image,caption\nb.png,a cat\na.png,a dog, running\n", "line 3.*more cells"),
-        ("t.csv", b"\xef\xbb\xbfimage,caption\na.png,caf\xe9\n", "not UTF-8"),
+        ("t.csv", b"\xef\xbb\xbfimage,caption\na.png,caf\xe9\n", "line 2: not utf-8"),
         ("t.jsonl", b'{"image": "a.png", "caption": "a"}\n{"image": 1}\n', "line 2: it must"),
         ("t.csv", b"image,description\na.png,Granny\n", "names photos, but its header(?!.*overw)"),
         ("t.jsonl", b'{"image": "a.png" "caption": "Granny"}\n', "line 1 must(?!.*overw)"),
@@ -212,11 +212,12 @@ def test_a_bad_photo_costs_only_itself_and_is_tried_again(photos):
 
 
 def test_one_run_at_a_time_whatever_its_cache(photos, tmp_path, monkeypatch):
-    with table_claimed(photos / "t.csv"):
+    def meanwhile():
         monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "other"))
         with pytest.raises(CaptionError, match="Another process"):
             run(photos, out=photos / "t.csv")
-    assert not list(photos.glob(".*"))
+
+    assert run(photos, ShadeReader(meanwhile=meanwhile), out=photos / "t.csv").captioned == 3
 
 
 def test_an_edit_saved_during_a_run_stays(photos):
@@ -229,6 +230,7 @@ def test_an_edit_saved_during_a_run_stays(photos):
 
     run(photos, ShadeReader(meanwhile=meanwhile), out=table)
     assert column(table) == {"a.png": "Granny", "b.png": "Rex", "été/c.jpg": "shade 50"}
+    run(photos, out=table)
     assert list(column(table, "written_by").values()) == ["person", "person", "model"]
 
 
@@ -308,11 +310,10 @@ def test_version_1_opens_whole(name, kind, library_v1, caplog):
     table, files = library_v1 / name, {"out": library_v1 / name, "sidecar": kind}
     sidecar = {each: next(library_v1.glob(f"{each}*.{kind}")) for each in "ac"}
     edit(table, "shade 90", "Granny")
-    os.utime(table)
     run(library_v1, provider := ShadeReader(), **files)
     assert not provider.started
     assert "Granny" in table.read_text() and "shade 90" in sidecar["a"].read_text()
-    assert "Both are kept" in caplog.text
+    assert "both kept" in caplog.text
     run(library_v1, **files, overwrite=True)
     assert "Granny" in sidecar["a"].read_text() and put_aside(library_v1) == ["shade 90"]
     edit(table, "shade 50", "Rex")  # From now on an edit is known for one.
@@ -320,20 +321,39 @@ def test_version_1_opens_whole(name, kind, library_v1, caplog):
     assert "Rex" in sidecar["c"].read_text()
 
 
-def test_a_persons_sidecar_replaces_the_row_that_version_1_put_beside_it(library_v1):
-    edit(library_v1 / "a.png.xmp", "shade 90", "Granny")
-    touch(library_v1 / "t.csv")
-    run(library_v1, out=library_v1 / "t.csv", sidecar="xmp", overwrite=True)
-    assert column(library_v1 / "t.csv") == {"a.png": "Granny", "b.png": "", "c.png": "shade 50"}
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_versions_open_whole(version, tmp_path, caplog):
+    library = shutil.copytree(FIXTURES / f"library-v{version}", tmp_path / "library")
+    files = {"out": library / "t.csv", "sidecar": "xmp", "keywords": True}
+    before = [row[:5] for row in csv_rows(library / "t.csv")]
+    run(library, provider := ShadeReader(), **files)
+    assert not provider.started and not caplog.records
+    assert [row[:5] for row in csv_rows(library / "t.csv")] == before
+    assert put_aside(library) == ["Grandmother"]
 
 
-def test_version_2_opens_unchanged(tmp_path):
+def test_edits_and_moves_made_before_the_upgrade_count(tmp_path, caplog):
     library = shutil.copytree(FIXTURES / "library-v2", tmp_path / "library")
-    before = {path: path.read_bytes() for path in library.iterdir()}
+    edit(library / "t.csv", 'Granny,0.9,"dog, beach"', "Oma,0.9,dog")
+    for end in ("png", "png.xmp"):
+        (library / f"b.{end}").rename(library / f"c.{end}")
     run(library, provider := ShadeReader(), out=library / "t.csv", sidecar="xmp", keywords=True)
-    assert not provider.started
-    assert {path: path.read_bytes() for path in library.iterdir()} == before
-    assert list(column(library / "t.csv", "written_by").values()) == ["person", "model"]
+    assert not provider.started and not caplog.records
+    assert column(library / "t.csv") == {"a.png": "Oma", "c.png": "shade 10"}
+    assert not re.search("Granny|beach", (library / "a.png.xmp").read_text())
+
+
+def test_version_2s_text_files_are_known_by_their_stamps_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path))
+    (tmp_path / "tables").mkdir()
+    log = "0123456789abcdef v2:model:848f3025:9d7cb26e16c5:0::\n"
+    (tmp_path / "tables" / "text-sidecars.log").write_text(log)
+    shutil.copy(FIXTURES / "library-v2" / "b.png", tmp_path)
+    (tmp_path / "b.txt").write_text("shade 10\n")
+    for _ in range(2):
+        assert run(tmp_path, sidecar="txt").kept == 1
+        shutil.rmtree(tmp_path / "tables")
+    assert run(write_photos(tmp_path, {"b.png": 11}), sidecar="txt").captioned == 1
 
 
 @pytest.mark.parametrize("sidecar", [None, "txt"])
@@ -350,13 +370,10 @@ def test_rows_follow_photos_that_take_each_others_names(names, sidecar, tmp_path
     assert len(csv_rows(table)) == 1 + len({"a.png", *names} - {"a"})
 
 
-def test_a_row_that_a_person_adds_is_their_newest_edit(photos):
-    table = photos / "t.csv"
-    run(photos, out=table, sidecar="txt")
-    edit(photos / "a.txt", "shade 90", "Granny")
-    edit(table, "shade 10", "Rex")
-    run(photos, out=table, sidecar="txt")
-    edit(table, "\n", "\na.png,Grandma\n")
-    edit(table, "\nété", "\nb.png,Rex the dog\nété")
-    run(photos, out=table, sidecar="txt")
-    assert [(photos / f"{name}.txt").read_text() for name in "ab"] == ["Grandma\n", "Rex the dog\n"]
+def test_of_a_photos_several_rows_one_is_used_and_the_others_stay(photos):
+    run(photos, out=(table := photos / "t.csv"), sidecar="txt")
+    edit(table, "\n", "\na.png,Granny\na.png,Oma\n")
+    for _ in range(2):
+        run(photos, out=table, sidecar="txt")
+        assert (photos / "a.txt").read_text() == "Granny\n"
+    assert [row[1] for row in csv_rows(table)[1:4]] == ["Granny", "Oma", "shade 90"]

@@ -1,0 +1,273 @@
+"""Ways in which people's captions and keywords were once lost."""
+
+import shutil
+import stat
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from keras_caption.errors import CaptionError
+from keras_caption.library.editing import Library
+from keras_caption.metadata.xmp import Xmp
+from tests.library.stand_in import (
+    ShadeReader,
+    column,
+    csv_rows,
+    edit,
+    put_aside,
+    run,
+    save_rows,
+    write_photos,
+)
+
+KINDS = pytest.mark.parametrize("kind", ["xmp", "txt"])
+
+
+def sidecar(photos, kind, stem="a"):
+    return photos / f"{stem}.{'txt' if kind == 'txt' else 'png.xmp'}"
+
+
+def set_property(path, name, values):
+    xmp = Xmp(path.read_bytes() if path.exists() else b"")
+    xmp.set(name, values)
+    path.write_bytes(xmp.content())
+
+
+def values(path, name):
+    return Xmp(path.read_bytes()).values(name)
+
+
+def both(photos, name="a.png"):
+    item = Library(photos).get(name)
+    return [item.caption, *(rival.text for rival in item.rivals)]
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+@pytest.mark.parametrize("text", ["Our_wedding_in_2019", "<p>At the lake, 1974</p>", "Leica M6"])
+def test_whatever_a_person_types_into_a_sidecar_is_a_caption(text, is_ours, photos):
+    if is_ours:
+        run(photos, out=photos / "t.csv", sidecar="xmp")
+    set_property(photos / "a.png.xmp", "dc:description", [text])
+    run(photos, out=photos / "t.csv", sidecar="xmp")
+    assert column(photos / "t.csv")["a.png"] == text
+    assert values(photos / "a.png.xmp", "dc:description") == [text]
+
+
+def test_the_cameras_filler_that_a_program_copies_into_the_sidecar_is_none(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.ImageDescription] = "SONY DSC  "
+    Image.new("L", (8, 8), 5).save(tmp_path / "a.jpg", exif=exif)
+    run(tmp_path, sidecar="xmp")
+    set_property(tmp_path / "a.jpg.xmp", "dc:description", ["SONY DSC"])
+    run(tmp_path, sidecar="xmp")
+    assert values(tmp_path / "a.jpg.xmp", "dc:description") == ["shade 5"]
+
+
+def test_an_old_spreadsheet_saved_over_a_newer_table(photos, caplog):
+    run(photos, out=(table := photos / "t.csv"))
+    left_open = table.read_bytes()
+    edit(table, "shade 90", "Granny")
+    edit(table, "shade 10", "Rex")
+    run(write_photos(photos, {"d.png": 4}), out=table)
+    edit(table, "shade 4,", "Felix,")
+    run(photos, out=table)
+    table.write_bytes(left_open.replace(b"shade 10", b"A dog"))
+    run(photos, out=table)
+    assert list(column(table).values()) == ["Granny", "A dog", "shade 50", "Felix"]
+    assert both(photos, "b.png") == ["A dog", "Rex"]
+    assert "'A dog' or 'Rex'" in caplog.text and "is back" in caplog.text
+    run(photos, out=table, overwrite=True)
+    assert both(photos, "b.png") == ["A dog"] and put_aside(photos) == ["Rex"]
+
+
+@pytest.mark.parametrize("kind", [None, "xmp", "txt"])
+@pytest.mark.parametrize("text", ["Лето на даче", "Why 🎂?"])
+def test_question_marks_replace_nothing(text, kind, photos, caplog):
+    files = {"out": photos / "t.csv", "sidecar": kind, "keywords": True}
+    run(photos, ShadeReader(keywords=("лето",)), **files)
+    edit(photos / "t.csv", "shade 90", text)
+    run(photos, **files)
+    whole = (photos / "t.csv").read_text("utf-8-sig")
+    (photos / "t.csv").write_bytes(whole.replace("🎂", "??").encode("ascii", "replace"))
+    run(photos, idle := ShadeReader(), **files)
+    assert (photos / "t.csv").read_text("utf-8-sig") == whole and not idle.started
+    assert both(photos) == [text] and "is back" in caplog.text
+
+
+@pytest.mark.parametrize("ignored", ["nothing", ".*"])
+def test_the_models_old_text_file_is_not_a_persons_in_a_copy(ignored, photos, monkeypatch):
+    run(photos, out=photos / "t.csv", sidecar="txt")
+    edit(photos / "t.csv", "shade 90", "Granny")
+    run(photos, out=photos / "t.csv")
+    monkeypatch.setenv("KERAS_CAPTION_CACHE", str(photos.parent / "another cache"))
+    copy = shutil.copytree(photos, photos.parent / "copy", ignore=shutil.ignore_patterns(ignored))
+    run(copy, out=copy / "t.csv", sidecar="txt")
+    assert both(copy) == ["Granny"] and (copy / "a.txt").read_text() == "Granny\n"
+    assert list(column(copy / "t.csv", "written_by").values()) == ["person", "model", "model"]
+
+
+@KINDS
+@pytest.mark.parametrize("table", [None, "t.csv"])
+def test_an_emptied_sidecar_rejects_the_caption(kind, table, photos):
+    files = {"out": table and photos / table, "sidecar": kind}
+    run(photos, **files)
+    edit(sidecar(photos, kind), "shade 90", "")
+    for _ in range(2):
+        run(photos, idle := ShadeReader(), **files)
+        assert not idle.started and "shade" not in sidecar(photos, kind).read_text()
+    assert not table or column(photos / table)["a.png"] == ""
+
+
+@KINDS
+@pytest.mark.parametrize("newer_in", ["table", "sidecar"])
+def test_a_newer_edit_outlasts_our_columns(kind, newer_in, photos):
+    files = {"out": (table := photos / "t.csv"), "sidecar": kind}
+    run(photos, **files)
+    edit(table, "shade 90", "Older")
+    run(photos, **files)
+    edit(table if newer_in == "table" else sidecar(photos, kind), "Older", "Newer")
+    save_rows(table, [row[:3] for row in csv_rows(table)])
+    run(photos, **files)
+    assert both(photos) == ["Newer"] and "Older" not in sidecar(photos, kind).read_text()
+    assert list(column(table, "written_by").values()) == ["person", "model", "model"]
+
+
+@KINDS
+def test_edits_in_two_places_both_stay_until_one_is_copied(kind, photos, caplog):
+    files = {"out": (table := photos / "t.csv"), "sidecar": kind}
+    run(photos, **files)
+    edit(table, "shade 90", "Granny")
+    edit(sidecar(photos, kind), "shade 90", "Oma")
+    run(photos, **files)
+    assert column(table)["a.png"] == "Granny" and "Oma" in sidecar(photos, kind).read_text()
+    assert "'Granny' or 'Oma'" in caplog.text
+    edit(sidecar(photos, kind), "Oma", "Granny")
+    run(photos, **files)
+    assert both(photos) == ["Granny"] and put_aside(photos) == ["Oma"]
+
+
+def test_a_program_that_puts_an_old_caption_back_replaces_nothing(photos):
+    files = {"out": (table := photos / "t.csv"), "sidecar": "xmp"}
+    run(photos, **files)
+    for old, new in (("shade 90", "Granny"), ("Granny", "Oma")):
+        edit(table, old, new)
+        run(photos, **files)
+    for old, expected in (("shade 90", ["Oma"]), ("Granny", ["Oma", "Granny"])):
+        set_property(photos / "a.png.xmp", "dc:description", [old])
+        run(photos, **files)
+        assert both(photos) == expected
+
+
+def test_a_row_can_go_back_to_an_earlier_text_and_be_deleted_for_a_new_one(photos):
+    run(photos, out=(table := photos / "t.csv"))
+    for old, new in (("shade 90", "Granny"), ("Granny", "Oma"), ("Oma", "Granny")):
+        edit(table, old, new)
+        run(photos, out=table)
+        assert both(photos) == [new]
+    save_rows(table, [row for row in csv_rows(table) if row[0] != "a.png"])
+    run(photos, out=table)
+    assert both(photos) == ["shade 90"] and put_aside(photos) == ["Granny", "Oma"]
+
+
+def test_two_tables_of_one_folder_keep_their_own_captions(photos):
+    run(photos, out=photos / "one.csv")
+    edit(photos / "one.csv", "shade 90", "Granny")
+    run(photos, out=photos / "one.csv")
+    run(photos, ShadeReader("grey {}"), out=photos / "two.csv")
+    assert list(column(photos / "two.csv").values()) == ["grey 90", "grey 10", "grey 50"]
+    with pytest.raises(CaptionError, match="Several tables"):
+        Library(photos)
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "tif"])
+def test_two_scans_of_white_pages_are_different_photos(suffix, tmp_path):
+    def scan(name, line):
+        page = np.full((400, 300), 255, np.uint8)
+        page[line] = 0
+        Image.fromarray(page).save(tmp_path / f"{name}.{suffix}")
+
+    scan("letter", 100)
+    run(tmp_path, out=(table := tmp_path / "t.csv"))
+    edit(table, "shade", "A letter")
+    (tmp_path / f"letter.{suffix}").unlink()
+    scan("bill", 101)
+    run(tmp_path, out=table)
+    assert column(table)[f"bill.{suffix}"].startswith("shade")
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_turning_a_photo_by_its_tag_gets_a_new_caption_and_rating_it_does_not(name, tmp_path):
+    picture, exif = Image.new("L", (16, 16), 90), Image.Exif()
+    picture.paste(10, (0, 8, 16, 16))
+    asked = []
+    for tag in (ExifTags.Base.Software, ExifTags.Base.Rating, ExifTags.Base.Orientation):
+        exif[tag] = "A camera" if tag == ExifTags.Base.Software else 3
+        picture.save(tmp_path / name, exif=exif)
+        run(tmp_path, provider := ShadeReader(), out=tmp_path / "t.csv", sidecar="xmp")
+        asked.append(provider.started)
+    assert asked == [True, False, True]
+    assert column(tmp_path / "t.csv")[name] == f"shade {provider.seen[0]}"
+
+
+def test_keywords_merge_both_ways(photos):
+    files = {"out": (table := photos / "t.csv"), "sidecar": "xmp", "keywords": True}
+    run(photos, ShadeReader(keywords=("dog", "beach", "sea")), **files)
+    set_property(photos / "a.png.xmp", "dc:subject", ["dog", "beach", "Smith, John"])
+    edit(table, "dog, beach", "dog, sand")
+    run(photos, out=table)
+    assert column(table, "keywords")["a.png"] == 'dog, sand, "Smith, John"'
+    edit(table, "dog, sand", "sand")
+    run(photos, **files)
+    table.unlink()
+    run(photos, ShadeReader(keywords=("dog", "beach", "sea")), **files)
+    assert sorted(values(photos / "a.png.xmp", "dc:subject")) == ["Smith, John", "sand"]
+    assert column(table, "keywords")["a.png"] == 'sand, "Smith, John"'
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [
+        ("digiKam:TagsList", "People/Anna"),
+        ("lr:hierarchicalSubject", "People|Anna"),
+        ("MicrosoftPhoto:LastKeywordXMP", "People/Anna"),
+        ("mediapro:CatalogSets", "People|Anna"),
+    ],
+)
+def test_keywords_go_into_the_list_that_a_photo_manager_reads(name, tag, inside, tmp_path):
+    (tagged := Xmp()).set(name, [tag])
+    Image.new("L", (8, 8), 5).save(tmp_path / "a.jpg", xmp=tagged.content() if inside else b"")
+    set_property(
+        xmp := tmp_path / "a.jpg.xmp", *(("xmp:Rating", ["3"]) if inside else (name, [tag]))
+    )
+    files = {"out": tmp_path / "t.csv", "sidecar": "xmp", "keywords": True}
+    run(tmp_path, ShadeReader(keywords=("dog", "AC/DC")), **files)
+    assert values(xmp, name) == [tag, "dog", "AC/DC"]
+    set_property(xmp, name, [tag, "AC/DC", "Rex"])  # as immich does, in one list only
+    run(tmp_path, **files)
+    assert column(tmp_path / "t.csv", "keywords")["a.jpg"] == "Anna, AC/DC, Rex"
+    assert values(xmp, "dc:subject") == ["Anna", "AC/DC", "Rex"]
+
+
+@pytest.mark.parametrize("files", [{"out": "t.csv"}, {"sidecar": "txt"}, {"sidecar": "xmp"}])
+def test_another_model_fills_what_the_first_was_unsure_of(files, photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    run(photos, **files, min_confidence=0.6)
+    run(photos, same := ShadeReader(), **files, min_confidence=0.6)
+    run(photos, other := ShadeReader(identity="other"), **files, min_confidence=0.6)
+    run(photos, ShadeReader("big {}", has_confidence=False, identity="big"), **files)
+    assert (same.seen, other.seen) == ([], [10, 50])
+    assert [item.caption for item in Library(photos).items()] == ["shade 90", "big 10", "big 50"]
+
+
+def test_the_history_is_private_and_forgets_deleted_photos(photos):
+    run(photos, out=photos / "t.csv", sidecar="txt")
+    for name in ("b.png", "b.txt"):
+        (photos / name).unlink()
+    save_rows(photos / "t.csv", [row for row in csv_rows(photos / "t.csv") if row[0] != "b.png"])
+    run(photos, out=photos / "t.csv", sidecar="txt")
+    for path in [*photos.rglob(".keras-caption"), *photos.rglob(".keras-caption/*")]:
+        assert not stat.S_IMODE(path.stat().st_mode) & 0o077
+    kept = "".join(path.read_text() for path in photos.glob(".keras-caption/*"))
+    assert "shade 90" in kept and "shade 10" not in kept and str(photos) not in kept
