@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -108,9 +109,24 @@ def test_mistakes_are_named_before_ray_starts(photos, tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+def test_results_outlast_a_stop_and_belong_to_one_job(tmp_path):
+    def stopped():
+        for name in "abc":
+            yield pa.Table.from_pylist([{"image": name}], job.RESULT)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.Results(str(tmp_path), {"model": "one"}).write(stopped())
+    assert not (tmp_path / job.DONE_FILE).exists()
+    again = job.Results(str(tmp_path), {"model": "one"})
+    assert sorted(again.column("image").to_pylist()) == ["a", "b", "c"]
+    with pytest.raises(kc.CaptionError, match="another model"):
+        job.Results(str(tmp_path), {"model": "two"})
+
+
 @contextlib.contextmanager
-def running(source, out):
-    command = [sys.executable, job.__file__, source, out, "--model", BUNDLE, "--workers", "2"]
+def running(source, out, options=("--workers", "2")):
+    command = [sys.executable, job.__file__, source, out, "--model", BUNDLE, *options]
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -120,11 +136,15 @@ def running(source, out):
 
 
 @pytest.mark.slow
-def test_the_job_goes_from_a_store_to_parquet(photos, tmp_path):
+def test_the_job_goes_from_a_store_to_parquet_and_later_adds_new_photos(photos, tmp_path):
     folder, expected = photos
     out = f"file://{tmp_path}/out"
-    with running(f"file://{folder}", out) as process:
-        assert process.communicate(timeout=600)[0] == f"{out}\n" and process.returncode == 0
+    late = (folder / "sub").rename(tmp_path / "late")
+    for run in ("first", "with a new photo", "with nothing to do"):
+        if run == "with a new photo":
+            late.rename(folder / "sub")
+        with running(f"file://{folder}", out) as process:
+            assert process.communicate(timeout=600)[0] == f"{out}\n" and process.returncode == 0
     table = pq.read_table(tmp_path / "out")
     assert table.schema.equals(job.RESULT) and (tmp_path / "out" / job.DONE_FILE).exists()
     assert table.sort_by("image")["caption"].to_pylist() == list(expected.values())
@@ -152,26 +172,78 @@ def reader_of(pipe, family):
     return None
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
-def test_a_killed_worker_loses_and_doubles_no_photo(balls, tmp_path):
-    """One photo is a pipe, which holds its worker in the middle of a task until it is killed."""
+def kill_reader(pipe, process):
+    with open_for_writing(pipe, process):
+        family = psutil.Process(process.pid).children(recursive=True)
+        worker = next(filter(None, (reader_of(pipe, family) for _ in range(1000))))
+        worker.kill()
+        psutil.wait_procs([worker], timeout=30)
+
+
+@pytest.fixture
+def piped(balls, tmp_path):
+    """A table of 200 photos. Row 105 is a pipe, which holds its worker in the middle of a task."""
+    if sys.platform != "linux":
+        pytest.skip("finds the worker through /proc")
     paths, pipe = list(balls) * 25, tmp_path / "pipe"
     os.mkfifo(pipe)
     names = [str(pipe if number == 105 else path) for number, path in enumerate(paths)]
-    pq.write_table(pa.table({"id": range(200), "image": names}), tmp_path / "photos.parquet")
-    with running(tmp_path / "photos.parquet", tmp_path / "out") as process:
-        with open_for_writing(pipe, process):
-            family = psutil.Process(process.pid).children(recursive=True)
-            worker = next(filter(None, (reader_of(pipe, family) for _ in range(1000))))
-            worker.kill()
-            psutil.wait_procs([worker], timeout=30)
-        with open_for_writing(pipe, process) as file:
-            pids = {member.pid for member in family}
-            addresses = {each.laddr.ip for each in psutil.net_connections() if each.pid in pids}
-            file.write(paths[105].read_bytes())
-        assert process.wait(timeout=600) == 0
-    table = pq.read_table(tmp_path / "out").sort_by("id")
+    table = tmp_path / "photos.parquet"
+    pq.write_table(pa.table({"id": range(200), "image": names}), table, row_group_size=70)
+    return table, pipe, paths[105].read_bytes(), [balls[path] for path in paths]
+
+
+def captions_by_id(out):
+    table = pq.read_table(out).sort_by("id")
     assert table["id"].to_pylist() == list(range(200))
-    assert table["caption"].to_pylist() == [balls[path] for path in paths]
+    return table["caption"].to_pylist()
+
+
+@pytest.mark.slow
+def test_a_killed_worker_loses_and_doubles_no_photo(piped, tmp_path):
+    table, pipe, photo, expected = piped
+    with running(table, tmp_path / "out") as process:
+        kill_reader(pipe, process)
+        with open_for_writing(pipe, process) as file:
+            pids = {member.pid for member in psutil.Process(process.pid).children(recursive=True)}
+            addresses = {each.laddr.ip for each in psutil.net_connections() if each.pid in pids}
+            file.write(photo)
+        assert process.wait(timeout=600) == 0
+    assert captions_by_id(tmp_path / "out") == expected
     assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_a_photo_that_kills_every_worker_costs_only_itself(piped, tmp_path):
+    table, pipe, _, expected = piped
+    with running(table, tmp_path / "out") as process:
+        for _ in range(3):
+            kill_reader(pipe, process)
+        assert process.wait(timeout=600) == 0
+    assert captions_by_id(tmp_path / "out") == [*expected[:105], None, *expected[106:]]
+    (error,) = pq.read_table(tmp_path / "out")["error"].drop_null().to_pylist()
+    assert "crashed" in error
+
+
+@pytest.mark.slow
+def test_a_stopped_job_carries_on(piped, tmp_path):
+    table, pipe, photo, expected = piped
+    out = tmp_path / "out"
+    with running(table, out) as process, open_for_writing(pipe, process):
+        wait_until(lambda: any(out.glob("*.parquet")))
+        process.terminate()
+        process.wait(timeout=600)
+    assert 0 < pq.read_table(out).num_rows < 200 and not (out / job.DONE_FILE).exists()
+    pipe.unlink()
+    pipe.write_bytes(photo)
+    with running(table, out) as process:
+        assert process.wait(timeout=600) == 0
+    assert captions_by_id(out) == expected
+
+
+def wait_until(is_so):
+    for _ in range(900):
+        if is_so():
+            return
+        time.sleep(0.1)
+    pytest.fail("It did not happen in time.")
