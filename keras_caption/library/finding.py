@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -100,14 +100,14 @@ def rank(
         page = Output(report, "--report", is_matches_page)
         check_outputs([page], inputs=[like, *found.files], overwrite=overwrite)
     encoder = default_encoder()
-    files, cosines = [], [np.zeros(0, np.float32)]
+    files, likeness = [], [np.zeros(0, np.float32)]
     with ThreadPoolExecutor(1) as pool:
         query = _query(text, like, encoder, pool)
         for batch, values in summaries(found, encoder):
             files += batch
-            cosines.append(_cosines(values, query()))
+            likeness.append(cosines(values, query()))
     forget_deleted(paths, found.files)
-    scores = np.concatenate(cosines)
+    scores = np.concatenate(likeness)
     matches = [Match(Path(files[i]), float(scores[i])) for i in _best(scores, files, top)]
     if report:
         _write_report(report, text, like, matches, len(files))
@@ -130,7 +130,15 @@ def default_encoder() -> QuantisedEncoder:
     return QuantisedEncoder(model, identity)
 
 
-def summaries(found: Found, encoder: QuantisedEncoder) -> Iterator[tuple[list[str], np.ndarray]]:
+def text_embedder() -> Callable[[str], np.ndarray]:
+    """From a text to the vector that the default encoder's summaries are compared with."""
+    require_litert("A search by text")
+    return QuantisedTextTower()
+
+
+def summaries(
+    found: Found, encoder: QuantisedEncoder
+) -> Generator[tuple[list[str], np.ndarray], None, None]:
     """Batches of photos and their summaries. A photo that has none goes to `found.problems`."""
     unknown = set(found.files)
     for files, values in encoder.once.store.unchanged(found.files):
@@ -187,12 +195,12 @@ def _query(
 ) -> Callable[[], np.ndarray]:
     """Gives the vector to compare with. A text is embedded while the files' dates are read."""
     if like is None:
-        return pool.submit(QuantisedTextTower(), text).result
+        return pool.submit(text_embedder(), text).result
     summary = encoder.once.features([encoder.once.read(Path(like))])[0, 0]
     return lambda: summary
 
 
-def _cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) * (vector @ vector))
     return (np.einsum("ij,j->i", rows, vector) / lengths).clip(-1, 1)
 
@@ -210,9 +218,9 @@ def _write_report(
     path: PathLike, text: str, like: PathLike | None, matches: list[Match], compared: int
 ) -> None:
     from keras_caption.library.matches import THUMBNAIL_SIDE, Card, write_matches_page
-    from keras_caption.library.table import PhotoNames
+    from keras_caption.library.names import PhotoNames
 
-    names, scores = PhotoNames(path), dict(matches[:_MOST_ON_A_PAGE])
+    names, scores = PhotoNames(Path(path).parent), dict(matches[:_MOST_ON_A_PAGE])
 
     def card(photo: Path) -> Card:
         return Card.of(open_photo(photo, THUMBNAIL_SIDE), names.name(photo), scores.get(photo))

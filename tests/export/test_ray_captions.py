@@ -247,3 +247,46 @@ def wait_until(is_so):
             return
         time.sleep(0.1)
     pytest.fail("It did not happen in time.")
+
+
+GROWING_CLUSTER = """
+from unittest import mock
+from ray.cluster_utils import Cluster
+
+with mock.patch("ray._private.services.start_api_server", return_value=("", None)):
+    small = {"num_cpus": 2, "object_store_memory": 10**8}
+    cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **small})
+print(cluster.address, flush=True)
+try:
+    input()
+    cluster.add_node(**small)
+    input()
+finally:
+    cluster.shutdown()
+"""
+
+
+@pytest.mark.slow
+def test_a_machine_that_joins_later_gets_workers(piped, tmp_path, monkeypatch):
+    """Every photo is the pipe, so each worker stays in sight."""
+    table, pipe, *_ = piped
+    pq.write_table(pa.table({"image": [str(pipe)] * 400}), table)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it on loopback
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([sys.executable, "-c", GROWING_CLUSTER], **pipes) as cluster:
+
+        def workers():
+            family = psutil.Process(cluster.pid).children(recursive=True)
+            return sum(reader_of(pipe, [member]) is not None for member in family)
+
+        address = cluster.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        with (
+            running(table, tmp_path / "out", ("--address", address)) as process,
+            open_for_writing(pipe, process),
+        ):
+            assert workers() <= 2
+            cluster.stdin.write("grow\n")
+            wait_until(lambda: workers() > 2)
+        cluster.stdin.write("stop\n")

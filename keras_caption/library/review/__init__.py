@@ -1,4 +1,4 @@
 """Reading and correcting a library's captions in a browser.
 
-`server` serves the files in `page/`, and `report` writes a page that needs no server.
+`server` runs `app`, which answers the scripts in `page/`. `report` writes a page without a server.
 """
