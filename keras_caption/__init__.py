@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from keras_caption.layers.decoder import Decoder
     from keras_caption.library.api import caption_library
     from keras_caption.library.finding import find
+    from keras_caption.library.review.server import review
     from keras_caption.models.bidirectional import BidirectionalLSTM
     from keras_caption.models.captioner import Captioner
     from keras_caption.models.config import load
@@ -51,9 +52,10 @@ _MODULES = {
     "find": "library.finding",
     "load": "models",
     "prepare": "data.prepared",
+    "review": "library.review.server",
     "score": "workflows.scoring",
 }
-_WITHOUT_KERAS = ("CaptionError", "ServingClient", "caption_library", "find", "score")
+_WITHOUT_KERAS = ("CaptionError", "ServingClient", "caption_library", "find", "review", "score")
 
 __all__ = [
     "BidirectionalLSTM",
@@ -75,6 +77,7 @@ __all__ = [
     "find",
     "load",
     "prepare",
+    "review",
     "score",
 ]
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from argparse import ArgumentParser
 
 _COMMANDS = (
-    *("caption", "find", "history"),
+    *("caption", "review", "find", "history"),
     *("prepare", "train", "evaluate", "score", "learn", "export", "info"),
 )
 _INTERRUPTED = 130
