@@ -47,6 +47,9 @@ _TOO_LONG = f"has a side of more than {MAX_SIDE:,} pixels. Scale it down."
 _NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _HEADER_BYTES = 4096
 _JPEG_SUFFIXES = (".JPG", ".jpg", ".JPEG", ".jpeg")
+_JPEG_END = b"\xff\xd9"
+# A scan's header: its count of channels, their tables, its first and last frequency, and its bits.
+_JPEG_SCAN = re.compile(rb"\xff\xda\0.(\x01.{5}|\x02.{7}|\x03.{9}|\x04.{11})", re.DOTALL)
 _LIKENESS_SIDE = 8
 _LIKENESS_LEVELS = 16  # of 255: how far two versions of one picture may differ on average
 # Bicubic resizing leaves floats a little outside their range.
@@ -194,9 +197,7 @@ def _decode(source: BinaryIO | Image.Image, name: str, at_least: int | None = No
     try:
         image = source if isinstance(source, Image.Image) else _open(source, name)
         if not (problem := _size_problem(*image.size)):
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            return upright_rgb(image)
+            return _pixels(image, source, at_least)
     except Image.DecompressionBombError:
         problem = _TOO_LARGE
     except UnidentifiedImageError:
@@ -206,6 +207,33 @@ def _decode(source: BinaryIO | Image.Image, name: str, at_least: int | None = No
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
         problem = f"is cut off or damaged ({str(error).strip()}). Copy or save it again."
     raise _error(name, problem)
+
+
+def _pixels(image: Image.Image, source: object, at_least: int | None) -> Image.Image:
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    try:
+        return upright_rgb(image)
+    except OSError:
+        if image.format not in ("JPEG", "MPO") or not isinstance(source, io.IOBase):
+            raise
+        source.seek(0)
+        if not _lacks_only_its_end(data := source.read().removesuffix(b"\xff")):
+            raise
+        return _pixels(read_header(io.BytesIO(data + _JPEG_END)), None, at_least)
+
+
+def _lacks_only_its_end(jpeg: bytes) -> bool:
+    """Given an end marker, any cut-off JPEG decodes. In a whole one, other bytes change nothing."""
+    ended, filler = read_header(io.BytesIO(jpeg + _JPEG_END)), bytes(range(1, 0xFF))
+    if ended.info.get("progressive"):
+        # It may be cut between two scans, so the final ones must cover all 64 frequencies.
+        finals = (scan for scan in _JPEG_SCAN.findall(jpeg) if not scan[-1] & 0x0F)
+        bands = ((scan[0], scan[-2] - scan[-3] + 1) for scan in finals)
+        if sum(count * band for count, band in bands if band < 64) < 64 * len(ended.getbands()):
+            return False
+        filler += _JPEG_END
+    return ended.tobytes() == read_header(io.BytesIO(jpeg + filler)).tobytes()
 
 
 def _open(file: BinaryIO, name: str) -> Image.Image:

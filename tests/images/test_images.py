@@ -145,3 +145,18 @@ def test_finds_visible_images_once(tmp_path):
 
 def test_a_jpeg_is_decoded_no_larger_than_is_needed():
     assert open_photo(photo_bytes(size=(128, 64)), at_least=16).size == (32, 16)
+
+
+@pytest.mark.parametrize("saving", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_that_lacks_only_its_end_marker_is_read(tmp_path, saving):
+    for seed in range(10):
+        pixels = np.random.default_rng(seed).integers(0, 256, (40, 56, 3), np.uint8)
+        Image.fromarray(pixels).save(path := tmp_path / "a.jpg", **saving)
+        whole = path.read_bytes()
+        for missing in (1, 2):
+            path.write_bytes(whole[:-missing])
+            for photo, at_least in ((path, None), (whole[:-missing], 8)):
+                assert open_photo(photo, at_least) == open_photo(whole, at_least)
+        for missing in range(20, len(whole) // 3, 37):
+            with pytest.raises(CaptionError, match="cut off"):
+                open_photo(whole[:-missing])
