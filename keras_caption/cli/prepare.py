@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from keras_caption.cli import options
+from keras_caption.cli import options, reading
 from keras_caption.storage.manifest import SPLITS
 
 
@@ -14,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=SPLITS, help="put every image in this split")
     options.add_overwrite(parser)
     options.add_json(parser)
-    options.add_source(parser)
+    reading.add_source(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from keras_caption.data.writing import write_prepared
 
-    given = options.given(arguments, ("split", "overwrite", *options.SOURCE_OPTIONS))
+    given = options.given(arguments, ("split", "overwrite", *reading.SOURCE_OPTIONS))
     manifest = write_prepared(arguments.source, arguments.out, **given)
     if arguments.json:
         options.print_json(manifest.summary())

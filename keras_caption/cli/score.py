@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from keras_caption.cli import options
+from keras_caption.cli import options, reading
 
-_OPTIONS = ("meteor", "result_column", "image_column", "caption_column", "language", "encoding")
+_OPTIONS = (
+    *("meteor", "result_column", "image_column", "caption_column"),
+    *("language", "encoding", "task", "files", "wrappers"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--result-column", metavar="NAME", help="the results' column of the model's captions")
     add("--image-column", metavar="NAME", help="the results' column of the images' ids or names")
     add("--caption-column", metavar="NAME", help="the references' column of captions")
-    add("--language", metavar="CODE", help="of references in several, the one to keep; or all")
-    add("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
+    reading.add_choices(parser)
     add("--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which needs Java")
     options.add_json(parser)
 

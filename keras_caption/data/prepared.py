@@ -18,7 +18,7 @@ from keras_caption.data.records import read_images
 from keras_caption.data.shards import digest
 from keras_caption.data.sources import CaptionSource
 from keras_caption.data.spec import Consumer, Examples, FeatureFunction, Scene, Source, TextFunction
-from keras_caption.data.writing import resolve_data, write_prepared
+from keras_caption.data.writing import announce_division, resolve_data, write_prepared
 from keras_caption.errors import CaptionError
 from keras_caption.readers.examples import read_scenes
 from keras_caption.readers.schema import Options
@@ -29,6 +29,7 @@ from keras_caption.text.vocabulary import Vocabulary
 _EXAMPLES_AT_ONCE = 256
 
 SCENES_PER_SHARD = 256
+TEXT_OPTIONS = ("encoding", "caption_column", "language", "task", "wrappers")
 
 
 def prepare(
@@ -47,20 +48,22 @@ def prepare(
         text: A file of captions without photos, or several. They join the training split, with
             or without a `source`.
         **options: `images` (the photos' folder), `split` (puts every image in that one),
-            `encoding`, `image_column`, `caption_column`, `language` and `text_files`, where the
-            source leaves them open.
+            `files`, `encoding`, `image_column`, `caption_column`, `language`, `task`, `text_files`
+            and `wrappers`, where the source leaves them open.
             `overwrite=True` lets `out` replace the prepared data of another source.
     """
     if source is None and (text is None or out is not None):
         raise CaptionError(
             "There are no photos to prepare. Give photos with captions, or only a file of text."
         )
-    reading = {name: options.get(name) for name in ("encoding", "caption_column", "language")}
+    reading = {name: options.get(name) for name in TEXT_OPTIONS}
     scenes = None if text is None else TextSet(text, Options(**reading))
     if source is None:
         return PreparedData(None, scenes)
     if out is None:
-        return PreparedData(PhotoSet(resolve_data(source, **options)), scenes)
+        photos = PhotoSet(resolve_data(source, **options))
+        announce_division(photos.manifest)
+        return PreparedData(photos, scenes)
     write_prepared(source, out, **options)
     return PreparedData(PhotoSet(Path(out).expanduser()), scenes)
 

@@ -23,15 +23,13 @@ from keras_caption.images.photos import (
     plain_photo,
     plain_value,
 )
-from keras_caption.readers.annotations import MAX_CAPTION_CHARACTERS, clean_caption
 from keras_caption.readers.conventions import split_named
-from keras_caption.readers.examples import read_source
+from keras_caption.readers.examples import read_source, with_checked_captions
 from keras_caption.readers.lookup import clean_name
 from keras_caption.readers.packed import Spool
 from keras_caption.readers.schema import MAX_PHOTO_BYTES, Example, Options, Packed
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.manifest import Skipped
-from keras_caption.text.markers import warn_of_markers
 
 Items: TypeAlias = Iterable[Sequence[Any]] | Mapping[str, Iterable[Sequence[Any]]]
 CaptionSource: TypeAlias = PathLike | Items
@@ -81,20 +79,19 @@ def path_of(source: CaptionSource) -> Path | None:
 
 def read_contents(source: CaptionSource, options: Options) -> Contents:
     if isinstance(source, str | os.PathLike):
-        contents = _read_files(Path(source).expanduser(), options)
-    else:
-        contents = _read_items(source, options)
-    captions = (example.captions[0] for example in contents.examples)
-    warn_of_markers(captions, "captions", "a model would learn as words")
-    return contents
+        return _read_files(Path(source).expanduser(), options)
+    return _read_items(source, options)
 
 
 def _read_items(items: Items, options: Options) -> Contents:
     for option in fields(options):
-        if option.name not in ("images", "split") and getattr(options, option.name):
+        if option.name not in ("images", "split", "wrappers") and getattr(options, option.name):
             raise CaptionError(f"{option.name} is for caption files. Leave it out for an iterable.")
     reader = ItemReader(options)
-    return Contents(None, "", reader.read(items), reader.skipped, reader.files, reader.places)
+    unusable: list[Skipped] = []
+    examples = with_checked_captions(reader.read(items), unusable, options)
+    skipped = reader.skipped + [Skipped(reader.places[s.source], s.reason) for s in unusable]
+    return Contents(None, "", examples, skipped, reader.files, reader.places)
 
 
 def first_few(skipped: Sequence[Skipped]) -> str:
@@ -165,7 +162,8 @@ class ItemReader:
                 photo = Path(self._options.images or "", Path(photo).expanduser())
                 name, place = clean_name(photo.name), f"{place} ({photo.name})"
                 self.files.append(photo)
-            if not (captions := self._usable(place, texts)):
+            if not (captions := list(filter(None, map(str.strip, texts)))):
+                self.skipped.append(Skipped(place, "The photo has no caption."))
                 return
             encoded = _encoded(photo)
         except PhotoError as error:
@@ -174,16 +172,6 @@ class ItemReader:
         packed = self._spool.add(encoded)
         first = _Photo(place, position, packed)
         self._photos.setdefault((name, packed.digest, split), first).captions += captions
-
-    def _usable(self, place: str, texts: list[str]) -> list[str]:
-        captions = list(filter(None, map(clean_caption, texts)))
-        if not captions:
-            self.skipped.append(Skipped(place, "The photo has no caption."))
-        usable = [caption for caption in captions if len(caption) <= MAX_CAPTION_CHARACTERS]
-        if len(usable) < len(captions):
-            reason = f"A caption has more than {MAX_CAPTION_CHARACTERS} characters. Shorten it."
-            self.skipped.append(Skipped(place, reason))
-        return usable
 
     def _examples(self, photos_named: Counter[str]) -> Iterator[Example]:
         """A name decides the split, so it comes from the photo and not from the items' order."""

@@ -55,6 +55,7 @@ def write_prepared(
     check_folder(folder, overwrite, contents.files)
     manifest = _write(contents, folder, overwrite=overwrite, wait=False)
     _report(manifest, folder)
+    announce_division(manifest)
     return manifest
 
 
@@ -68,11 +69,10 @@ def resolve_data(source: CaptionSource, *, overwrite: bool = False, **options: A
     if path and is_prepared(path):
         if options.get("split") == "train":
             return _all_in_train(path)
-        announce_division(read_manifest(path))
         return path
     settings = _options(options)
     contents = read_contents(source, settings)
-    folder = cache_folder() / "prepared" / _cache_key(contents, settings)
+    folder = cache_folder("prepared") / _cache_key(contents, settings)
     manifest = _write(contents, folder, overwrite=True, wait=True)
     with locked(folder, wait=True):
         record_sources(folder, contents.files)
@@ -89,7 +89,7 @@ def _all_in_train(folder: Path) -> Path:
     shards = tuple(shard for split in splits for shard in split.shards)
     train = Split(sum(s.images for s in splits), sum(s.captions for s in splits), shards)
     identity = digest([manifest.identity, "train"])
-    merged = cache_folder() / "prepared" / digest([str(folder.resolve()), identity])[:16]
+    merged = cache_folder("prepared") / digest([str(folder.resolve()), identity])[:16]
     try:
         with locked(merged, wait=True):
             for name in (name for shard in shards for name in (shard.file, shard.entries_file)):
@@ -188,11 +188,13 @@ def _report(manifest: Manifest, folder: Path) -> None:
             "Skipped %d of the items in %s; %s lists them all.%s",
             *(len(skipped), manifest.source_name, folder / MANIFEST_FILE, first_few(skipped)),
         )
-    announce_division(manifest)
 
 
 def divide(examples: list[Example]) -> dict[str, list[Example]]:
-    """Keeps the given splits and divides the rest about 80/10/10 by a hash of the name."""
+    """Keeps the given splits and divides the rest about 80/10/10 by a hash of the name.
+
+    The photos of a group stay together.
+    """
     splits: dict[str, list[Example]] = {name: [] for name in SPLITS}
     for example in examples:
         splits[example.split or _hashed_split(example)].append(example)
@@ -215,7 +217,7 @@ def announce_division(manifest: Manifest) -> None:
 
 
 def _position(example: Example) -> float:
-    return int(digest(["split", example.name])[:8], 16) / 16**8
+    return int(digest(["split", example.group or example.name])[:8], 16) / 16**8
 
 
 def _hashed_split(example: Example) -> str:
@@ -227,7 +229,7 @@ def _fill_tiny_splits(splits: dict[str, list[Example]]) -> None:
     """Chance can leave a handful of photos with little to train on, or nothing to validate on."""
     while len(splits["train"]) < len(splits["val"]) + len(splits["test"]):
         larger = max(splits["test"], splits["val"], key=len)
-        splits["train"].append(larger.pop(larger.index(min(larger, key=_position))))
+        _move(min(larger, key=_position), larger, splits["train"])
     if not any(map(_is_usable, splits["train"])):
         _move_one(splits["test"], splits["val"], to=splits["train"])
     enough = sum(map(len, splits.values())) >= _IMAGES_FOR_VALIDATION
@@ -239,10 +241,18 @@ def _fill_tiny_splits(splits: dict[str, list[Example]]) -> None:
 def _move_one(*donors: list[Example], to: list[Example], kept: Example | None = None) -> None:
     for donor in donors:
         for example in sorted(donor, key=_position, reverse=True):
-            if example is not kept and _is_usable(example):
-                donor.remove(example)
-                to.append(example)
+            if not (kept and _are_together(example, kept)) and _is_usable(example):
+                _move(example, donor, to)
                 return
+
+
+def _move(example: Example, donor: list[Example], to: list[Example]) -> None:
+    to += [each for each in donor if _are_together(each, example)]
+    donor[:] = [each for each in donor if not _are_together(each, example)]
+
+
+def _are_together(one: Example, other: Example) -> bool:
+    return one is other or (bool(one.group) and one.group == other.group)
 
 
 def _is_usable(example: Example) -> bool:

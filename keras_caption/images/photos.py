@@ -225,7 +225,7 @@ def _pixels(image: Image.Image, source: object, at_least: int | None) -> Image.I
 
 def _lacks_only_its_end(jpeg: bytes) -> bool:
     """Given an end marker, any cut-off JPEG decodes. In a whole one, other bytes change nothing."""
-    ended, filler = read_header(io.BytesIO(jpeg + _JPEG_END)), bytes(range(1, 0xFF))
+    ended, filler = read_header(io.BytesIO(jpeg + _JPEG_END)), bytes(range(0xC1, 0xFF)) * 4
     if ended.info.get("progressive"):
         # It may be cut between two scans, so the final ones must cover all 64 frequencies.
         finals = (scan for scan in _JPEG_SCAN.findall(jpeg) if not scan[-1] & 0x0F)

@@ -1,196 +1,233 @@
-"""A table's records as photos with their captions."""
+"""A table's records as photos with their captions, and the choice of a language and a task."""
 
 from __future__ import annotations
 
+import logging
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from keras_caption.errors import CaptionError
 from keras_caption.readers.columns import (
     Field,
+    PhotoField,
     choose_captions,
-    choose_photo,
     choose_split,
-    label,
+    is_sentence,
     listed,
-    sample_fields,
 )
 from keras_caption.readers.conventions import (
-    REJECTED,
+    PROMPT_FIELDS,
+    TASK_FIELDS,
+    CaptionName,
     is_language_field,
     is_missing,
+    is_nameless,
     is_text,
+    leaf,
     rejecting_values,
     rejects,
     unguarded,
-    without_excel_escapes,
 )
-from keras_caption.readers.lookup import Finder
-from keras_caption.readers.schema import NotAnnotations, Options, Packed, Record, Table, skipped_at
-from keras_caption.storage.manifest import Skipped
+from keras_caption.readers.schema import MOST_CHOICES, Options, Packed, Table, choices, skipped_at
 
-MAX_CAPTION_CHARACTERS = 2000
+logger = logging.getLogger(__name__)
 
-_MAX_PHOTOS_IN_A_RECORD = 100
-_LANGUAGES_SHOWN = 12
-_UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
+_MAX_PHOTOS_IN_A_ROW = 100
 
 
 @dataclass(slots=True)
 class Item:
-    """A photo as a table names it. `split_origin` says who chose its split."""
+    """A photo as one record names it, with the texts as they were written.
 
+    Attributes:
+        problem: Why it has no captions, if it has none.
+        language, task: None if the table has no such field.
+        split_origin: Who chose its split.
+        path: Its file, once that has been found.
+    """
+
+    place: str
     name: str
-    split: str | None
-    split_origin: str
+    captions: list[str]
+    problem: str
+    shares_row: bool
     image_id: int | str | None
-    captions: list[str] = field(default_factory=list)
+    language: str | None
+    task: str | None
+    split: str | None
+    split_origin: str = ""
     path: str | None = None
     packed: Packed | None = None
 
 
 class Annotations:
-    """Reads a table, merging the records of one photo and listing those that cannot be used.
+    """Chooses a table's captions, unless they are given, and reads its records.
 
-    Raises `NotAnnotations` if it has no photos or no captions.
+    Raises `NotAnnotations` if it has none. What is merely unclear waits for `settle`, as the table
+    may not be needed.
     """
 
-    def __init__(self, table: Table, finder: Finder, options: Options) -> None:
-        fields = sample_fields(table)
-        self.table = table
-        self.photo = choose_photo(table, fields, finder, options.image_column)
-        self._split = choose_split(fields, self.photo.field)
-        taken = [*self.photo, table.id_field, *self._split.fields]
-        self.reader = CaptionReader(table, fields, taken, options)
-        self.captions = self.reader.captions
-        self._forced_split = options.split
-        self._split_origin = (
-            "--split" if options.split else f"the field {listed(self._split.fields)}"
+    def __init__(
+        self,
+        table: Table,
+        fields: Sequence[Field],
+        photo: PhotoField | None,
+        options: Options,
+        captions: Field | None = None,
+    ) -> None:
+        self.photo, self._split = photo, choose_split(fields, photo.name if photo else None)
+        taken = {*(photo or ())[:2], table.id_field, *self._split.names}
+        self._language = next(filter(is_language_field, table.fields), None)
+        self.captions, doubt = (
+            (captions, "") if captions else choose_captions(table, fields, taken, options)
         )
-        self.skipped: list[Skipped] = list(table.skipped)
-        items: dict[tuple[str, str | None], Item] = {}
-        for record in filter(self.reader.wants, table.records):
-            self._add(record, items)
-        self.items = list(items.values())
+        self._is_given = options.caption_column is not None
+        self._doubt = (photo and photo.doubt) or doubt or self._overflow(table)
+        taken.update(self.captions.names, [self._language], filter(rejecting_values, table.fields))
+        texts = [f.name for f in fields if f.name not in taken and f.mostly(is_text)]
+        prompts = (n for kind in (*TASK_FIELDS, *PROMPT_FIELDS) for n in texts if leaf(n) == kind)
+        self.task_field = next(prompts, None)
+        self.unused = [*(name for name in texts if name != self.task_field), *table.unread]
+        self.skipped = list(table.skipped)
+        self.items = self._items(table, options.split)
         # Only the table's description is needed from here on, and the records are large.
         self.table = replace(table, records=[], packed={})
+
+    def described(self, role: str = "captions") -> str:
+        has_field = self.photo and not self.table.path.is_dir()
+        photos = f"photos from {listed([self.photo.name])}, " if self.photo and has_field else ""
+        text = f"{self.title}: {photos}{role} from {listed(self.captions.names)}."
+        if item := next((item for item in self.items if item.captions), None):
+            text += f"\n    {item.name or item.place:.80}: {item.captions[0]!r:.120}"
+        return text
+
+    @property
+    def title(self) -> str:
+        if self.table.path.is_dir():
+            return f"what is kept with each photo in {self.table.path}"
+        others = (part.name for part in self.table.parts if part != self.table.path)
+        return " with ".join([str(self.table), *others])
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the user or the field's name says that these are captions."""
+        is_told = self.captions.rank <= CaptionName.TEXT or is_nameless(self.captions.name)
+        return self._is_given or is_told
 
     @property
     def paths(self) -> set[str]:
         return {item.path for item in self.items if item.path}
 
-    def locate(self, finder: Finder) -> None:
-        """Gives each item its file, once the splits that tell namesakes apart are known."""
-        loose = [item for item in self.items if not item.packed]
-        found = finder.find([(item.name, item.split) for item in loose])
-        for item, path in zip(loose, found, strict=True):
-            if isinstance(path, Skipped):
-                self.skipped.append(path)
-            else:
-                item.path = path
+    def settle(self) -> None:
+        if self._doubt:
+            raise CaptionError(self._doubt)
 
-    def _add(self, record: Record, items: dict[tuple[str, str | None], Item]) -> None:
-        names = self.photo.names(record)
-        captions, problems = self.reader.read(record)
-        if not names:
-            captions, problems = [], ["The row names no image."]
-        elif len(names) > _MAX_PHOTOS_IN_A_RECORD:
-            captions, problems = [], [f"The row names {len(names)} images. Give each its own."]
-        for problem in problems:
-            self.skipped.append(skipped_at(self.table.path, record.place, problem, *names[:1]))
-        if not captions:
-            return
-        split = self._forced_split or self._split.of(record, self.table)
-        ids = record.cells.get(self.table.id_field or "cocoid") or (None,)
-        for name in names:
-            if not (item := items.get((name, split))):
-                item = items[name, split] = Item(name, split, self._split_origin, ids[0])
-                if packed := self.table.packed.get(name):
+    def skip(self, item: Item, reason: str) -> None:
+        self.skipped.append(skipped_at(self.table.path, item.place, reason, item.name))
+
+    def _overflow(self, table: Table) -> str:
+        problem, joined = table.overflow or ("", None)
+        return "" if (joined in self.captions.names if joined else self._is_given) else problem
+
+    def _items(self, table: Table, split: str | None) -> list[Item]:
+        items, flags = [], list(filter(rejecting_values, table.fields))
+        origin = "--split" if split else f"the field {listed(self._split.names)}"
+        for record in table.records:
+            texts = [text.strip() for name in self.captions.names for text in record.texts(name)]
+            captions = [unguarded(text) for text in texts if not is_missing(text)]
+            names = self.photo.of(record) if self.photo else []
+            problem = "" if captions else "The image has no caption here."
+            if not captions and any(texts):
+                problem = f"{max(texts)} stands for a missing value, and is no caption."
+            if any(rejects(flag, record.text(flag)) for flag in flags):
+                captions, problem = [], "The caption is flagged as rejected."
+            if len(names) > _MAX_PHOTOS_IN_A_ROW:
+                problem = f"The row names {len(names)} images. Give each its own."
+                captions, names = [], names[:1]
+            facts = (
+                record.shares_row or len(names) > 1,
+                (record.cells.get(table.id_field or "cocoid") or (None,))[0],
+                self._language and record.text(self._language),
+                self.task_field and " ".join(record.text(self.task_field).split()),
+                split or self._split.of(record),
+            )
+            for name in names or [""]:
+                items.append(item := Item(record.place, name, captions, problem, *facts, origin))
+                if packed := table.packed.get(name):
                     item.path, item.packed = f"/{packed.digest}/{name.rpartition('/')[2]}", packed
-            # Some sets repeat a photo's whole list of captions in each of its rows.
-            if len(captions) == 1 or item.captions != captions:
-                item.captions += captions
+        return items
 
 
-class CaptionReader:
-    """Chooses a table's captions and their language, and takes them out of its records.
+def select(tables: Sequence[Annotations], options: Options) -> None:
+    """Keeps the rows of one language and one task. Asks which, if there are several."""
+    _select(tables, "language", options.language, _has_languages, _languages_meant)
+    _select(tables, "task", options.task, _has_tasks, _tasks_meant)
 
-    Attributes:
-        unused: The other fields that hold text, or that were not read.
-    """
 
-    def __init__(
-        self, table: Table, fields: Sequence[Field], taken: Sequence[str | None], options: Options
-    ) -> None:
-        self.captions = choose_captions(table, fields, taken, options)
-        self._fields = frozenset(self.captions.fields)
-        self._flags = frozenset(filter(rejecting_values, table.fields))
-        self._language_field = next(filter(is_language_field, table.fields), None)
-        self._languages = self._chosen_languages(table, options.language)
-        self._others = sum(not self.wants(record) for record in table.records)
-        used = {*taken, *self._fields, *self._flags, self._language_field}
-        texts = [each.name for each in fields if each.name not in used and each.mostly(is_text)]
-        self.unused = [*texts, *table.unread]
-
-    def __str__(self) -> str:
-        text = listed(self.captions.fields)
-        if self._languages:
-            text += f" in {listed(sorted(self._languages))}"
-        return text + f", without {self._others:,} rows in other languages" * bool(self._others)
-
-    def wants(self, record: Record) -> bool:
-        return not self._languages or record.text(self._language_field) in self._languages
-
-    def read(
-        self, record: Record, longest: float = MAX_CAPTION_CHARACTERS
-    ) -> tuple[list[str], list[str]]:
-        """The captions, and why any were left out."""
-        captions, problems = [], []
-        for name, cell in record.cells.items():
-            if name in self._flags and cell and rejects(name, cell[0]):
-                return [], [REJECTED]
-            for value in cell if name in self._fields else ():
-                caption = unguarded(clean_caption(str(value)))
-                if len(caption) > longest:
-                    limit = f"the limit is {longest}. Shorten it."
-                    problems.append(f"A caption has {len(caption)} characters; {limit}")
-                elif not is_missing(caption):
-                    captions.append(caption)
-                elif caption:
-                    problems.append(f"{caption} stands for a missing value, and is no caption.")
-        return captions, problems if captions or problems else ["The image has no caption here."]
-
-    def _chosen_languages(self, table: Table, choice: str | None) -> set[str]:
-        """The values of the language field whose rows are read, or none if all are."""
-        if not (name := self._language_field) or choice == "all":
-            return set()
-        counts = Counter(record.text(name) for record in table.records)
-        codes = [code for code, _ in counts.most_common() if not is_missing(code)]
-        wanted = {code.strip().casefold() for code in choice.split(",")} if choice else set()
-        if chosen := {code for code in codes if {code.casefold(), _language(code)} & wanted}:
-            return chosen
-        if not codes or (not choice and len(set(map(_language, codes))) == 1):
-            return set()
-        shown = ""
-        for code in codes[:_LANGUAGES_SHOWN]:
-            first = next(record for record in table.records if record.text(name) == code)
-            sample = first.text(self.captions.fields[0])
-            shown += f"\n  {code:.30}: {counts[code]:,} rows, such as {sample!r:.70}"
-        problem = f"no captions in {choice!r}" if choice else "captions in several languages"
-        raise (NotAnnotations if choice else self.captions.doubt)(
-            f"{table} has {problem}, as {label(name)} says. Choose with --language "
-            f"{codes[0]:.30}, or keep them all with --language all:{shown}"
+def _select(
+    tables: Sequence[Annotations],
+    kind: str,
+    choice: str | None,
+    needs_choice: Callable[[Sequence[Annotations]], bool],
+    meant: Callable[[str, Sequence[str]], set[str]],
+) -> None:
+    rows: dict[str, list[Item]] = defaultdict(list)
+    for item in (item for each in tables for item in each.items):
+        if item.captions and (value := getattr(item, kind)) is not None:
+            rows[value].append(item)
+    if choice == "all" or not any(rows) or not (choice or needs_choice(tables)):
+        return
+    if not (wanted := meant(choice, list(rows)) if choice else set()):
+        common = sorted(filter(None, rows), key=lambda value: -len(rows[value]))[:MOST_CHOICES]
+        offered = [(f"--{kind}", value, rows[value][0].captions[0]) for value in common]
+        problem = f"no rows of the {kind} {choice!r}" if choice else f"rows of several {kind}s"
+        raise CaptionError(
+            f"{tables[0].table.path.parent if tables[1:] else tables[0].table} has {problem}."
+            + choices([*offered, (f"--{kind}", "all", "")])
         )
+    for each in tables:
+        each.items = [
+            i for i in each.items if getattr(i, kind) in wanted or getattr(i, kind) is None
+        ]
+    if others := sum(len(items) for value, items in rows.items() if value not in wanted):
+        logger.info("Left out %d rows of other %ss.", others, kind)
 
 
-def clean_caption(caption: str) -> str:
-    """A caption on one line, with single spaces and no control characters."""
-    printable = caption if caption.isprintable() else _UNPRINTABLE.sub("", caption)
-    return " ".join(without_excel_escapes(printable).split())
+def _has_languages(tables: Sequence[Annotations]) -> bool:
+    codes = {item.language for each in tables for item in each.items}
+    return len({_language(code) for code in codes if code and not is_missing(code)}) > 1
+
+
+def _languages_meant(choice: str, codes: Sequence[str]) -> set[str]:
+    wanted = {code.strip().casefold() for code in choice.split(",")}
+    return {code for code in codes if {code.casefold(), _language(code)} & wanted}
 
 
 def _language(code: str) -> str:
     """`en` for `en-GB`."""
     return re.split(r"[\W_]", unicodedata.normalize("NFKC", code))[0].casefold()
+
+
+def _has_tasks(tables: Sequence[Annotations]) -> bool:
+    """Prompts may be many wordings of one task, if each photo has one and gets a sentence."""
+    items = [item for each in tables for item in each.items if item.task and item.captions]
+    asked = {(item.path or item.name or item.place, _task(item.task or "")) for item in items}
+    if len({task for _, task in asked}) < 2:
+        return False
+    if any(leaf(each.task_field or "") in TASK_FIELDS for each in tables):
+        return True
+    short = sum(not is_sentence(item.captions[0]) for item in items)
+    return len(asked) > len(dict(asked)) or 10 * short > len(items)
+
+
+def _tasks_meant(choice: str, tasks: Sequence[str]) -> set[str]:
+    """The task of that name, or else all prompts that hold the text."""
+    same = {task for task in tasks if _task(task) == _task(choice)}
+    return same or {task for task in tasks if _task(choice) in _task(task)}
+
+
+def _task(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip("<>. ")

@@ -7,7 +7,7 @@ import posixpath
 import random
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,90 +17,104 @@ from keras_caption.errors import CaptionError
 from keras_caption.readers.conventions import (
     KEY,
     NO,
+    PROMPT_FIELDS,
+    TASK_FIELDS,
     VALUE,
     YES,
     CaptionName,
     PhotoName,
-    Writer,
+    by_model,
+    by_person,
     caption_name,
+    is_detail,
     is_missing,
     is_nameless,
-    is_note,
     is_split_field,
     is_text,
     is_url,
     leaf,
-    names_a_models_text,
     names_a_photo,
     photo_name,
+    photos_in,
     plain,
     split_named,
     split_within,
     without_number,
     words,
-    writer_of,
 )
 from keras_caption.readers.lookup import Finder, clean_name
-from keras_caption.readers.schema import NotAnnotations, Options, Record, Table, Unclear
+from keras_caption.readers.schema import (
+    MOST_CHOICES,
+    NotAnnotations,
+    Options,
+    Record,
+    Table,
+    choices,
+)
+from keras_caption.text.wrappers import one_line
 
 _RECORDS_SAMPLED = 200
 _VALUES_SAMPLED = 5
 _CHARACTERS_SAMPLED = 2000
-_FIELDS_SHOWN = 12
-_SENTENCE_WORDS = 3
+_FIELDS_TRIED = 50
 # In scripts without spaces, two letters make about one word.
 _WORD = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,2}|\p{L}\S*"
 )
-_CODE = re.compile(r"(?=.*[\d_])[!-~]+|true|false", re.IGNORECASE)
-
-_BETTER_THAN_OTHERS = {"truth", "gt", "gold", "human", "corrected", "edited", "revised"}
+# Ids, dates and flags have letters too.
+_CODE = re.compile(r"(?=.*[\d_])[!-;=?-~]+|true|false", re.IGNORECASE)
 _FOLDERS = ("filepath", "path", "folder", "subfolder", "dir", "directory", "album", "category")
-_FIELDS_TRIED = 50
+_ID = re.compile(r"(sample|example|item|question|u)?id|key|name")
 _FLAG = re.compile(r"(?:is|in|for)?(train|training|val|valid|validation|test)(?:set|image)?")
+
+
+def is_sentence(text: str) -> bool:
+    return len(_WORD.findall(text[:_CHARACTERS_SAMPLED])) >= 3
 
 
 @dataclass(frozen=True)
 class Field:
-    """A field's name, some of its values, none of them empty, and the records that gave them."""
+    """A field, or a series of them, with some of its filled values and the rows that gave them."""
 
-    name: str
+    names: tuple[str, ...]
     sample: list[str]
     rows: frozenset[int]
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def example(self) -> str:
+        return one_line("".join(self.sample[:1]))
+
+    @property
+    def rank(self) -> CaptionName:
+        return caption_name(self.name)
+
+    @functools.cached_property
+    def has_sentences(self) -> bool:
+        return 4 * len(set(self.sample)) > len(self.sample) and self.mostly(is_sentence)
+
+    @property
+    def has_phrases(self) -> bool:
+        return self.mostly(lambda text: len(_WORD.findall(text)) > 1)
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is text, and neither questions nor codes."""
+        is_asked = self.mostly(lambda text: text.endswith(("?", "？", "؟")) or "<image>" in text)
+        return self.mostly(is_text) and not is_asked and not self.mostly(_CODE.fullmatch)
 
     def mostly(self, test: Callable[[str], object]) -> bool:
         passed = sum(map(bool, map(test, self.sample)))
         return passed > 0 and 2 * passed >= len(self.sample)
 
-    @property
-    def is_constant(self) -> bool:
-        return len(self.sample) > 1 and len(set(self.sample)) == 1
 
-    @property
-    def is_codes(self) -> bool:
-        """Ids, dates and flags have letters too."""
-        return self.mostly(_CODE.fullmatch)
-
-    @property
-    def is_questions(self) -> bool:
-        return self.mostly(lambda value: value.endswith(("?", "？", "؟")) or "<image>" in value)
-
-    @functools.cached_property
-    def is_varied_sentences(self) -> bool:
-        is_varied = not self.is_constant and 4 * len(set(self.sample)) > len(self.sample)
-        return is_varied and self.has_words(_SENTENCE_WORDS)
-
-    @property
-    def is_labels(self) -> bool:
-        return self.is_constant or not self.has_words(2)
-
-    def has_words(self, count: int) -> bool:
-        return self.mostly(lambda text: len(_WORD.findall(text)) >= count)
-
-    def __str__(self) -> str:
-        return label(self.name) + (
-            f", such as {self.sample[0]!r:.70}" if self.sample else ", empty"
-        )
+def together(fields: Sequence[Field]) -> Field:
+    names = tuple({name: None for field in fields for name in field.names})
+    sample = [value for field in fields for value in field.sample]
+    return Field(names, sample, frozenset().union(*(field.rows for field in fields)))
 
 
 def sample_records(table: Table) -> list[Record]:
@@ -119,8 +133,7 @@ def sample_fields(table: Table) -> list[Field]:
             if filled := [text for text in texts if not is_missing(text)]:
                 samples[name] += filled
                 rows[name].add(row)
-    names = dict.fromkeys(table.fields)
-    return [Field(name, samples[name], frozenset(rows[name])) for name in names]
+    return [Field((name,), samples[name], frozenset(rows[name])) for name in table.fields]
 
 
 def named_by(choice: str, option: str, table: Table, fields: Sequence[Field]) -> list[Field]:
@@ -137,324 +150,241 @@ def named_by(choice: str, option: str, table: Table, fields: Sequence[Field]) ->
     for test in tests:
         if found := [field for field in fields if test(field.name)]:
             return found
-    raise NotAnnotations(
-        f"{table} has no column {choice!r}. Give {option} one of {listed(fields)}."
-    )
+    raise NotAnnotations(f"{table} has no column {choice!r} for {option}, only {listed(fields)}.")
 
 
-def unclear(
-    table: Table, role: str, rivals: Sequence[Field], kind: type[CaptionError] = CaptionError
-) -> CaptionError:
-    shown = "".join(f"\n  {field}" for field in rivals[:_FIELDS_SHOWN])
-    if role == "caption" and len(rivals) > 1:
-        names = (re.sub(r"^\(column (\d+)\)$", r"\1", f.name) for f in rivals[:_FIELDS_SHOWN])
-        shown += f"\nTo read several, join them with commas: {','.join(names)!r:.200}."
-    return kind(f"{table}: the {role} column is unclear. Name it with --{role}-column:{shown}")
+def question(table: Table, role: str, fields: Sequence[Field], offer_all: bool = False) -> str:
+    """Asks which of the fields has a role, such as "caption"."""
+    offered = [*fields[:MOST_CHOICES], *[together(fields[:MOST_CHOICES])] * offer_all]
+    return f"{table}: the {role} column is unclear.{_offered(table, role, offered)}"
+
+
+def _offered(table: Table, role: str, fields: Sequence[Field]) -> str:
+    def value(name: str) -> str:
+        is_numbered = name.startswith("(column ") or "," in name
+        return str(table.fields.index(name) + 1) if is_numbered else name
+
+    return choices((f"--{role}-column", ",".join(map(value, f.names)), f.example) for f in fields)
 
 
 def listed(names: Iterable[str | Field]) -> str:
-    labels = [label(name if isinstance(name, str) else name.name) for name in names]
-    return ", ".join(labels[:_FIELDS_SHOWN]) + ", ..." * (len(labels) > _FIELDS_SHOWN)
+    given = [name if isinstance(name, str) else name.name for name in names]
+    labels = [name.strip("()") if is_nameless(name) else f"{name!r:.60}" for name in given]
+    return ", ".join(labels[:MOST_CHOICES]) + ", ..." * (len(labels) > MOST_CHOICES)
 
 
-def label(name: str) -> str:
-    return name.strip("()") if is_nameless(name) else f"{name!r:.60}"
+class PhotoField(NamedTuple):
+    """The field of a photo's name, that of its folder if it needs one, and any open question."""
 
-
-class Photo(NamedTuple):
-    """The field of a photo's name, and that of its folder if the name needs one."""
-
-    field: str
+    name: str
     folder: str | None = None
+    doubt: str = ""
 
-    def names(self, record: Record) -> list[str]:
+    def of(self, record: Record) -> list[str]:
         folder = record.text(self.folder)
-        written = map(without_number, record.texts(self.field))
+        written = (without_number(n) for cell in record.texts(self.name) for n in photos_in(cell))
         names = (clean_name(posixpath.join(folder, n)) for n in written if not is_missing(n))
         return list(dict.fromkeys(filter(None, names)))
 
     def found(self, records: Sequence[Record], finder: Finder) -> list[str | None]:
         """The first photo of each record."""
-        paths = finder.find([(next(iter(self.names(record)), ""), None) for record in records])
+        paths = finder([(next(iter(self.of(record)), ""), None) for record in records])
         return [path if isinstance(path, str) else None for path in paths]
 
 
 def choose_photo(
-    table: Table, fields: Sequence[Field], finder: Finder, choice: str | None
-) -> Photo:
-    """The field whose values lead to photos; among several, the one with the clearest name."""
+    table: Table, fields: Sequence[Field], finder: Finder, choice: str | None, ids: bool = False
+) -> PhotoField:
+    """The field whose values lead to photos; among several, the one with the clearest name.
+
+    With `ids`, a field of the photos' ids is as good as one of their names.
+    """
     if table.photo_field:
-        return Photo(table.photo_field)
+        return PhotoField(table.photo_field)
     records = sample_records(table)
 
-    def count(photo: Photo) -> int:
+    @functools.cache
+    def count(photo: PhotoField) -> int:
         return sum(map(bool, photo.found(records, finder)))
 
-    def with_folder(field: Field) -> Photo:
+    def with_folder(field: Field) -> PhotoField:
         folders = [f.name for f in fields if leaf(f.name) in _FOLDERS and f is not field]
-        options = [Photo(field.name), *(Photo(field.name, name) for name in folders[:3])]
+        ways = [PhotoField(field.name, folder) for folder in [None, *folders[:3]]]
         # Karpathy's `filepath` belongs to the name even where the photo is found without it.
-        return max(options, key=lambda o: (count(o), leaf(o.folder or "") == "filepath"))
+        return max(ways, key=lambda way: (count(way), leaf(way.folder or "") == "filepath"))
 
     candidates = named_by(choice, "--image-column", table, fields) if choice else fields
     if choice and len(candidates) == 1:
         return with_folder(candidates[0])
     for group in _by_likelihood(candidates):
-        photos = {field.name: with_folder(field) for field in group[:_FIELDS_TRIED]}
-        counts = {name: count(photo) for name, photo in photos.items()}
-        if most := max(counts.values(), default=0):
-            best = _best_named([field for field in group if 2 * counts.get(field.name, 0) > most])
-            if disagree([photos[field.name].found(records, finder) for field in best]):
-                raise unclear(table, "image", best)
-            return photos[best[0].name]
-    return with_folder(_without_photos(table, candidates, finder.remedy))
+        counts = [count(with_folder(field)) for field in group[:_FIELDS_TRIED]]
+        if leading := [f for f, n in zip(group, counts, strict=False) if 2 * n > max(counts)]:
+            best = _best_named(leading)
+            best += [f for f in fields if ids and f not in best and _is_photo_id(f)][:1]
+            photos = (with_folder(field).found(records, finder) for field in best)
+            differ = any(len(set(filter(None, row))) > 1 for row in zip(*photos, strict=True))
+            return with_folder(best[0])._replace(doubt=differ * question(table, "image", best))
+    files, addresses, named, _ = _by_likelihood(candidates)
+    if best := _best_named(files or named or addresses):  # Its photos will be listed as missing.
+        return with_folder(best[0])
+    raise NotAnnotations(
+        f"{table} has no image column: none of {listed(fields)} leads to photos. Name it with "
+        "--image-column, or check where the photos are (--images)."
+    )
 
 
-def photo_by_name(fields: Sequence[Field]) -> list[Field]:
-    """The likeliest fields where no photo can be found, or none is needed."""
+def photo_by_name(table: Table, fields: Sequence[Field], choice: str | None) -> PhotoField | None:
+    """Where there are no photos to look for: the field of their names, or else of any ids."""
     files, addresses, named, _ = _by_likelihood(fields)
-    return _best_named(files or named or addresses)
+    ids = (f.name for f in fields if _ID.fullmatch(leaf(f.name)) and not f.has_phrases)
+    names = [
+        *(name for name in table.fields if choice and plain(name) == plain(choice)),
+        table.photo_field,
+        *(field.name for field in _best_named(files or named or addresses)),
+        *sorted(ids, key=lambda name: leaf(name) == "id"),  # `id` may be the row's own.
+    ]
+    return next((PhotoField(name) for name in names if name), None)
 
 
-def _by_likelihood(fields: Sequence[Field]) -> Iterator[list[Field]]:
+def _is_photo_id(field: Field) -> bool:
+    return photo_name(field.name) == PhotoName.PHOTO_ID
+
+
+def _by_likelihood(fields: Sequence[Field]) -> list[list[Field]]:
     """Row numbers may match photos such as `1.jpg` by chance, so they are tried last."""
     files = [field for field in fields if field.mostly(names_a_photo)]
-    yield [field for field in files if not is_url(field.sample[0])]
-    yield [field for field in files if is_url(field.sample[0])]
-    filled = [field for field in fields if field.sample]
-    yield [field for field in filled if photo_name(field.name) <= PhotoName.PHOTO_ID]
-    others = [field for field in filled if caption_name(field.name) > CaptionName.HINT]
-    yield [] if files else sorted(others, key=lambda field: photo_name(field.name))
+    others = [f for f in fields if f.sample and f.rank > CaptionName.ANSWER and not files]
+    return [
+        [field for field in files if not is_url(field.sample[0])],
+        [field for field in files if is_url(field.sample[0])],
+        [f for f in fields if f.sample and photo_name(f.name) <= PhotoName.PHOTO_ID],
+        sorted(others, key=lambda field: photo_name(field.name)),
+    ]
 
 
 def _best_named(fields: Sequence[Field]) -> list[Field]:
-    def rank(field: Field) -> tuple[PhotoName, int]:
-        return photo_name(field.name), field.name.count(".")
-
-    best = min(map(rank, fields), default=None)
-    return [field for field in fields if rank(field) == best]
-
-
-def disagree(columns: list[list[str | None]]) -> bool:
-    return any(len(set(filter(None, row))) > 1 for row in zip(*columns, strict=True))
-
-
-def _without_photos(table: Table, fields: Sequence[Field], remedy: str) -> Field:
-    """No photo was found in the sample. Those that are missing will be listed by this field."""
-    best = photo_by_name(fields)
-    if len(best) > 1 and not is_url(best[0].sample[0]):
-        raise unclear(table, "image", best, NotAnnotations)
-    if not best:
-        raise NotAnnotations(
-            f"{table} has no image column: none of {listed(fields)} leads to photos. {remedy}"
-        )
-    return best[0]
-
-
-class Captions(NamedTuple):
-    """The fields that are read, and a sample of them all together."""
-
-    fields: tuple[str, ...]
-    sample: Field
-    is_named: bool
-
-    @property
-    def are_sentences(self) -> bool:
-        return (
-            caption_name(self.sample.name) < CaptionName.ASIDE and self.sample.is_varied_sentences
-        )
-
-    @property
-    def doubt(self) -> type[CaptionError]:
-        """The less a table looks like captions, the more readily a search may pass over it."""
-        if caption_name(self.sample.name) < CaptionName.OTHER:
-            return CaptionError
-        return Unclear if self.sample.is_varied_sentences else NotAnnotations
+    ranks = [(photo_name(field.name), field.name.count(".")) for field in fields]
+    return [field for field, rank in zip(fields, ranks, strict=True) if rank == min(ranks)]
 
 
 def choose_captions(
-    table: Table, fields: Sequence[Field], taken: Sequence[str | None], options: Options
-) -> Captions:
-    """Goes by the names, and asks if a field that is left could as well be the captions."""
-    if options.caption_column is None:
-        free = [field for field in fields if field.name not in taken]
+    table: Table, fields: Sequence[Field], taken: Iterable[str | None], options: Options
+) -> tuple[Field, str]:
+    """The captions, and the question to ask if another field could as well be them."""
+    if (choice := options.caption_column) is None:
+        free = [field for field in fields if field.name not in set(taken)]
         language = (options.language or "").casefold()
         in_language = [f for f in free if language in words(f.name) and f.mostly(is_text)]
-        chosen = _by_evidence(table, in_language or free, fields)
-    else:
-        chosen = _by_option(table, fields, options.caption_column)
-    _check_overflow(table, chosen.fields)
-    return chosen
-
-
-def choose_results(
-    table: Table, fields: Sequence[Field], taken: Sequence[str | None], choice: str | None
-) -> Field:
-    """The model's captions. Beside other sentences, the name `caption` proves nothing."""
-    if choice:
-        found = named_by(choice, "--result-column", table, fields)
-    else:
-        free = [field for field in fields if field.name not in taken]
-        found = list(filter(_may_be_results, free)) or list(filter(_may_be_captions, free))
-        found = [field for field in found if writer_of(field.name) != Writer.PERSON] or found
-        generated = [field for field in found if writer_of(field.name) == Writer.MODEL]
-        if (
-            len(generated) == 1
-            and generated[0].has_words(2)
-            and names_a_models_text(generated[0].name)
-        ):
-            found = generated
-    if not found:
-        raise NotAnnotations(
-            f"{table} has no results among {listed(fields)}. Name them with --result-column."
-        )
-    if len(found) > 1:
-        raise unclear(table, "result", found)
-    _check_overflow(table, [found[0].name])
-    return found[0]
-
-
-def _check_overflow(table: Table, captions: Sequence[str]) -> None:
-    if table.overflow and table.fields[-1] not in captions:
-        raise CaptionError(f"{table}, {table.overflow}.")
-
-
-def _by_option(table: Table, fields: Sequence[Field], choice: str) -> Captions:
+        return _by_name(table, in_language or free)
     is_one_name = plain(choice) in (plain(field.name) for field in fields)
-    names: list[str] = []
+    chosen = []
     for part in [choice] if is_one_name else choice.split(","):
         found = named_by(part.strip(), "--caption-column", table, fields)
-        names += _by_evidence(table, found, fields).fields if found[1:] else [found[0].name]
-    sample = _together([field for field in fields if field.name in names])
-    return Captions(tuple(dict.fromkeys(names)), sample, is_named=True)
+        chosen.append(_by_name(table, found) if found[1:] else (found[0], ""))
+    return together([field for field, _ in chosen]), max(doubt for _, doubt in chosen)
 
 
-def _by_evidence(table: Table, free: Sequence[Field], fields: Sequence[Field]) -> Captions:
+def _by_name(table: Table, fields: Sequence[Field]) -> tuple[Field, str]:
     series: dict[str, list[Field]] = defaultdict(list)
-    for field in filter(_may_be_captions, free):
-        series[_series_name(field.name)].append(field)
-    if not (candidates := list(map(_together, series.values()))):
-        raise NotAnnotations(
-            f"{table} has no caption column among {listed(fields)}. Name it with --caption-column."
-        )
-    best = min(candidates, key=_promise)
-    rank = caption_name(best.name)
-    names = tuple(field.name for field in series[_series_name(best.name)])
-    is_named = rank < CaptionName.OTHER or (is_nameless(best.name) and best.name != KEY)
-    chosen = Captions(names, best, is_named)
-    rivals = [field for field in candidates if field is not best and _could_as_well_be(field, best)]
-    if rivals or not _stands_alone(best):
-        raise unclear(table, "caption", [best, *rivals], chosen.doubt)
-    return chosen
+    for field in filter(_may_be_captions, fields):  # `caption_1` and `caption_2` are one answer.
+        stem = re.sub(r"\d", "", plain(field.name)).removesuffix("s")
+        series[field.name if is_nameless(field.name) else stem].append(field)
+    if not (candidates := sorted(map(together, series.values()), key=_promise)):
+        filled = sorted((field for field in fields if field.sample), key=_promise)
+        offered = _offered(table, "caption", filled) if filled else ""
+        raise NotAnnotations(f"{table} has no caption column.{offered}")
+    best = candidates[0]
+    rivals = [field for field in candidates[1:] if _could_as_well_be(field, best)]
+    return best, question(table, "caption", [best, *rivals], offer_all=True) if rivals else ""
 
 
 def _promise(field: Field) -> tuple[CaptionName, bool, bool]:
     """Lower is likelier to be the captions."""
-    return caption_name(field.name), not field.is_varied_sentences, not field.sample
-
-
-def _could_as_well_be(unused: Field, used: Field) -> bool:
-    """Whether leaving a field unused needs the user's word."""
-    if unused.sample and unused.rows <= used.rows and set(unused.sample) <= set(used.sample):
-        return False
-    if _promise(unused) == _promise(used):
-        return True
-    if is_nameless(unused.name) and unused.name != KEY:  # More captions, or the rest of this one.
-        return is_nameless(used.name) or unused.has_words(2)
-    rank, is_aside = caption_name(used.name), caption_name(unused.name) == CaptionName.ASIDE
-    if not unused.is_varied_sentences or (is_aside and rank < CaptionName.HINT):
-        return False
-    may_be_short = rank == CaptionName.CAPTION or "caption" in plain(used.name)
-    is_weak = used.is_labels if may_be_short else not used.is_varied_sentences
-    covers_more = not is_aside and 2 * len(unused.rows - used.rows) > len(used.rows)
-    is_generated = writer_of(used.name) == Writer.MODEL != writer_of(unused.name)
-    is_better = not is_aside and not _BETTER_THAN_OTHERS.isdisjoint(words(unused.name))
-    return is_weak or covers_more or is_generated or is_better
-
-
-def _stands_alone(field: Field) -> bool:
-    """Being the only text is not enough for a prompt that never changes, or for short notes."""
-    rank = caption_name(field.name)
-    if rank == CaptionName.ASIDE:
-        return field.is_varied_sentences
-    return rank < CaptionName.OTHER or is_nameless(field.name) or not field.is_constant
+    return field.rank, not field.has_sentences, not field.sample
 
 
 def _may_be_captions(field: Field) -> bool:
-    rank = caption_name(field.name)
+    """Under a name that says nothing, a text that never changes is a prompt or a label."""
     if not field.sample:
-        return rank <= CaptionName.TEXT
-    if rank == CaptionName.CAPTION or field.name == VALUE:
+        return field.rank <= CaptionName.TEXT
+    if field.rank == CaptionName.CAPTION or is_nameless(field.name):
         return field.mostly(is_text)
-    is_codes = rank > CaptionName.TEXT and field.is_codes and not is_nameless(field.name)
-    return field.mostly(is_text) and not field.is_questions and not is_codes
+    varies = len(set(field.sample)) > 1 or len(field.sample) == 1
+    tests = {CaptionName.OTHER: varies, CaptionName.ASIDE: varies and field.has_sentences}
+    return field.is_prose and tests.get(field.rank, True)
+
+
+def _could_as_well_be(other: Field, best: Field) -> bool:
+    if other.rows <= best.rows and set(other.sample) <= set(best.sample):
+        return False
+    if _promise(other) == _promise(best):
+        return True
+    if is_nameless(other.name) and other.name != KEY:  # More captions, or the rest of this one.
+        return is_nameless(best.name) or other.has_phrases
+    if other.rank == CaptionName.ASIDE:
+        return best.rank == CaptionName.OTHER and not best.has_sentences
+    covers_more = 2 * len(other.rows - best.rows) > len(best.rows)
+    return other.has_sentences and (not best.has_sentences or covers_more or by_person(other.name))
+
+
+def choose_results(
+    table: Table, fields: Sequence[Field], taken: Sequence[str], choice: str | None
+) -> Field:
+    """The field that is named as a model's, or else the only text that is not a person's."""
+    free = [field for field in fields if field.name not in taken]
+    if choice:
+        found = named_by(choice, "--result-column", table, fields)
+    else:
+        found = list(filter(_may_be_results, free))
+        found = [field for field in found if not by_person(field.name)] or found
+        found = [f for f in found if by_model(f.name) and f.mostly(is_sentence)] or found
+    if len(found) != 1:
+        raise (CaptionError if found else NotAnnotations)(question(table, "result", found or free))
+    return found[0]
 
 
 def _may_be_results(field: Field) -> bool:
     """A poor model may write one word, the same sentence for every photo, or nothing."""
-    if is_note(field.name) or field.is_questions or (field.sample and not field.mostly(is_text)):
+    if leaf(field.name) in (*TASK_FIELDS, *PROMPT_FIELDS, "lateranswers"):
         return False
-    if writer_of(field.name) == Writer.MODEL:
-        return not field.is_codes
-    rank = caption_name(field.name)
-    if rank == CaptionName.ASIDE:
-        return field.is_varied_sentences
-    is_phrases = not field.is_labels or field.has_words(_SENTENCE_WORDS)
-    return bool(field.sample) and (rank <= CaptionName.HINT or is_phrases)
+    if by_model(field.name) or field.rank <= CaptionName.ANSWER or field.name == VALUE:
+        return not field.sample or field.mostly(is_text)
+    return field.is_prose and (field.has_sentences if is_detail(field.name) else field.has_phrases)
 
 
-def _series_name(name: str) -> str:
-    """`caption_1`, `caption_2` and so on are one answer."""
-    return name if is_nameless(name) else re.sub(r"\d", "", plain(name)).removesuffix("s")
-
-
-def _together(fields: Sequence[Field]) -> Field:
-    sample = [value for field in fields for value in field.sample]
-    return Field(fields[0].name, sample, frozenset().union(*(field.rows for field in fields)))
-
-
-class Split(NamedTuple):
+class SplitField(NamedTuple):
     """A field of split names, or yes-or-no fields such as `is_test`, each with its split."""
 
-    field: str | None
+    name: str | None
     flags: dict[str, str]
 
     @property
-    def fields(self) -> list[str]:
-        return [self.field] if self.field else list(self.flags)
+    def names(self) -> list[str]:
+        return [self.name] if self.name else list(self.flags)
 
-    def of(self, record: Record, table: Table) -> str | None:
+    def of(self, record: Record) -> str | None:
+        """A word that names no split is given as it is."""
         if self.flags:
             raised = (s for name, s in self.flags.items() if record.text(name).lower() in YES)
             return next(raised, "test" if "train" in self.flags.values() else "train")
-        if is_missing(word := record.text(self.field)):
-            return None
-        if split := split_within(word):
-            return split
-        raise CaptionError(
-            f"{table}, {record.place}: the split {word!r:.80} is not train, val or test. Correct "
-            "it, or put every image in one split with --split."
-        )
+        return None if is_missing(word := record.text(self.name)) else split_within(word) or word
 
 
-def choose_split(fields: Sequence[Field], photo: str | None) -> Split:
+def choose_split(fields: Sequence[Field], photo: str | None) -> SplitField:
     others = [field for field in fields if field.name != photo]
     named = [field for field in others if is_split_field(field.name)]
     named.sort(key=lambda field: not field.mostly(split_within))
     if found := named or list(filter(_holds_splits, others)):
-        return Split(found[0].name, {})
-    return Split(None, {field.name: split for field in others if (split := _flagged(field))})
+        return SplitField(found[0].name, {})
+    return SplitField(None, {field.name: split for field in others if (split := _flagged(field))})
 
 
 def _holds_splits(field: Field) -> bool:
     """A column of labels may have `train` among its vehicles, and ids may be `test_0001`."""
-    distinct = set(field.sample)
-    if not distinct or caption_name(field.name) <= CaptionName.TEXT:
+    if not field.sample or field.rank <= CaptionName.TEXT:
         return False
-    if all(map(split_named, distinct)):
-        return True
-    splits = {split_within(value) for value in distinct if " " not in value} - {None}
-    return len(splits) > 1 and field.mostly(split_within)
+    splits = {split_within(value) for value in field.sample if " " not in value} - {None}
+    return all(map(split_named, field.sample)) or (len(splits) > 1 and field.mostly(split_within))
 
 
 def _flagged(field: Field) -> str | None:

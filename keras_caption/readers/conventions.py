@@ -2,45 +2,49 @@
 
 from __future__ import annotations
 
-import ast
 import functools
-import json
 import re
-import warnings
-from enum import Enum, IntEnum
+import unicodedata
+from enum import IntEnum
 from pathlib import Path
 
-from keras_caption.images.photos import is_image_name
+from keras_caption.images.photos import IMAGE_SUFFIXES, is_image_name
 
+# The two sides of a mapping such as {"dog.jpg": "A dog"}, which have no names of their own.
 KEY, VALUE = "(key)", "(value)"
+PHOTO_SUFFIX = f"(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+YES = frozenset(["true", "1", "yes", "y", "x"])
+NO = frozenset(["false", "0", "no", "n"])
+# Fields whose value says what a row's text answers: the name of a task, or else a prompt.
+TASK_FIELDS = ("task", "tasktype", "taskname", "prefix")
+PROMPT_FIELDS = ("user", "prompt", "instruction", "question", "query")
 
 _PHOTO = "(?:image|img|photo|foto|picture|pic)"
 _CAPTION = re.compile(r"(image|photo)?captions?(text)?")
-_TEXT = re.compile(r"(text|(image|photo)?description|sentence|raw|alt|alttext)s?")
-_CAPTION_WORD = re.compile(
+_TEXT = re.compile(r"(text|(image|photo)?description|sentence|phrase|raw|alt|alttext)s?")
+_ANSWER_WORD = re.compile(
     r"(description|desc|sentence|text|alt|cap|answer|response|suffix|gpt|assistant)s?"
     r"|beschreibung|bildunterschrift|l[eé]gende|legenda|descripci[oó]n|didascalia|описание|描述"
 )
 _NOTE_WORD = re.compile(
-    r"(prompt|question|instruction|task|prefix|note|remark|token|tag|keyword|draft|credit)s?"
-    r"|comments|negative|rejected|ocr|copyright|licen[cs]e"
+    r"(prompt|question|query|instruction|task|prefix|note|remark|token|tag|keyword|draft|credit)s?"
+    r"|comments|negative|rejected|ocr|copyright|licen[cs]e|user|later"
 )
-_GENERATED_WORD = re.compile(r"pred(s|icted|ictions?)?|generated|blip")
 _MODEL_WORD = re.compile(
-    rf"{_GENERATED_WORD.pattern}|gen(erations?)?|hyp(s|othes[ie]s)?|candidates?|model"
+    r"pred(s|icted|ictions?)?|gen(erated|erations?)?|hyp(s|othes[ie]s)?|candidates?|model|blip"
 )
 _PERSON_WORD = re.compile(
-    r"(gt|ref|reference|(ground)?truth|target|label|annotation)s?|gold|human|true|actual|expected"
+    r"(gt|ref|reference|(ground)?truth|target|label)s?|gold|human|true|actual|expected"
+    r"|corrected|edited|revised"
 )
-_ASIDE_ENDING = re.compile(
+# `caption_id` is no caption, and `model_name` no model's text.
+_DETAIL_WORD = re.compile(
     r"(id|key|name|url|source|author|photographer|by|type|lang|language|date|status|model|file|path"
-    r"|stamp)s?"
+    r"|stamp|at|time|version|class|category|method|strategy)s?"
 )
-_ABOUT_A_RUN = ("at", "time", "version", "class", "category", "method", "strategy")
 _LANGUAGE_FIELD = re.compile(
     r"(caption|text)?(lang|language|locale)(id|code|iso|name|tag)?|sprache|langue|idioma|lingua"
 )
-_ASKERS = {"human", "user", "system"}
 _SPLITS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "val"),
@@ -51,22 +55,15 @@ _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLITS)}){_FILLER}")
 _LONGEST_NAME = 200
 # A token file's `a.jpg#3`, or `a.jpg#zh#3` with a language.
 _CAPTION_NUMBER = re.compile(r"(?:#[A-Za-z-]{2,8})?#\d+$")
+_END_OF_A_PHOTO = re.compile(rf"({PHOTO_SUFFIX}(?:\?[^\s,;|]*+)?)[\s,;|]+|[\s,;|]++(?=https?://)")
 # What spreadsheets in several languages, pandas, R and databases write for a missing value.
 _NO_VALUE = re.compile(
     r"#[¡¿]?[A-ZÀ-ÞА-Я/0_]{3,12}[!?]|#N/?[ABDV]|#Н/Д|Err:\d{3}|nan|NaN|<NA>|N/?A|n/a|NULL|null|None"
 )
-_EXCEL_ESCAPE = re.compile(r"_x00[01][\dA-Fa-f]_")
-_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
-_LIST = re.compile(rf"\s*\[\s*(?:(?:{_STRING})[\s,]*+)*+\]\s*")
-_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'].*\}\s*\]\s*""", re.DOTALL)
-_ENTRY = re.compile(rf"""[{{,]\s*["'](\w+)["']\s*:\s*({_STRING})""")
 _GUARDED = re.compile(r"'+[=+\-@]")
 _OTHER_FILE = re.compile(r"\S+\.(?:txt|json|xml|npy|wav|mp[34])")
 _REJECTION = re.compile(r"(is|was)?(rejected|precanned|cancell?ed|spam)")
 _VERDICT = re.compile(r"(review)?(status|verdict|decision)|review")
-REJECTED = "The caption is flagged as rejected."
-YES = frozenset(["true", "1", "yes", "y", "x"])
-NO = frozenset(["false", "0", "no", "n"])
 
 
 class PhotoName(IntEnum):
@@ -85,16 +82,9 @@ class CaptionName(IntEnum):
 
     CAPTION = 0
     TEXT = 1
-    HINT = 2
+    ANSWER = 2
     OTHER = 3
     ASIDE = 4
-
-
-class Writer(Enum):
-    """Who wrote the texts of a field, as in `prediction` and `ground_truth`."""
-
-    MODEL = "model"
-    PERSON = "person"
 
 
 _PHOTO_NAMES = {
@@ -106,9 +96,10 @@ _PHOTO_NAMES = {
 }
 
 
+@functools.lru_cache(4096)
 def plain(name: str) -> str:
     """`filename` for `File Name` and `file_name`."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def leaf(field: str) -> str:
@@ -117,8 +108,8 @@ def leaf(field: str) -> str:
 
 
 def words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[-_LONGEST_NAME:])
-    return re.findall(r"[^\W\d_]+", spaced.casefold())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[-_LONGEST_NAME:].replace("_x000D_", ""))
+    return re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", spaced).casefold())
 
 
 def column(number: int) -> str:
@@ -133,75 +124,50 @@ def is_nameless(field: str) -> bool:
 
 @functools.lru_cache(4096)
 def photo_name(field: str) -> PhotoName:
-    own = leaf(field)
-    ranks = (rank for rank, pattern in _PHOTO_NAMES.items() if pattern.fullmatch(own))
+    ranks = (rank for rank, pattern in _PHOTO_NAMES.items() if pattern.fullmatch(leaf(field)))
     return next(ranks, PhotoName.OTHER)
 
 
 @functools.lru_cache(4096)
 def caption_name(field: str) -> CaptionName:
-    parent, own = _parts(field)[-2:]
-    said = words(field)
     if field.startswith("."):  # The text of a file with this suffix.
         return CaptionName.CAPTION
-    if is_note(field) or any(map(_GENERATED_WORD.fullmatch, said)) or _is_about_something(said):
+    said = words(field)
+    if is_detail(field) or by_model(field) or any(map(_NOTE_WORD.fullmatch, said)):
         return CaptionName.ASIDE
+    parts = ("".join(words(part)) for part in field.split("."))
+    *_, parent, own = "", "", *(part for part in parts if part not in ("", "value", "content"))
     if _CAPTION.fullmatch(own) or (_TEXT.fullmatch(own) and _CAPTION.fullmatch(parent)):
         return CaptionName.CAPTION
     if _TEXT.fullmatch(own) or any(map(_CAPTION.fullmatch, said)):
         return CaptionName.TEXT
-    return CaptionName.HINT if any(map(_CAPTION_WORD.fullmatch, said)) else CaptionName.OTHER
+    return CaptionName.ANSWER if any(map(_ANSWER_WORD.fullmatch, said)) else CaptionName.OTHER
 
 
-def is_note(field: str) -> bool:
-    """Whether it is what a person asked or remarked, and not what anyone said of the photo."""
-    parts = _parts(field)
-    is_asked = _ASKERS.intersection(parts) and not _CAPTION.fullmatch(parts[-1])
-    return bool(is_asked) or any(map(_NOTE_WORD.fullmatch, words(field)))
+def is_detail(field: str) -> bool:
+    return any(map(_DETAIL_WORD.fullmatch, words(field)[-1:]))
 
 
-def writer_of(field: str) -> Writer | None:
-    said = words(field)
-    if not said or said[-1] in _ABOUT_A_RUN or _is_about_something(said):
-        return None
-    if any(map(_MODEL_WORD.fullmatch, said)):
-        return Writer.MODEL
-    return Writer.PERSON if any(map(_PERSON_WORD.fullmatch, said)) else None
+def by_model(field: str) -> bool:
+    return any(map(_MODEL_WORD.fullmatch, words(field))) and not is_detail(field)
 
 
-def names_a_models_text(field: str) -> bool:
-    """True for `generated_caption`, and false for `predicted_breed`."""
-    others = [word for word in words(field) if not _MODEL_WORD.fullmatch(word)]
-    says_text = not others or any(map(_is_a_text, others))
-    return writer_of(field) == Writer.MODEL and says_text
-
-
-def _is_a_text(word: str) -> bool:
-    return caption_name(word) <= CaptionName.HINT or word.removesuffix("s") in ("output", "result")
-
-
-def _parts(field: str) -> list[str]:
-    """At least two parts of a nested name, without numbers and without those that say nothing."""
-    parts = ("".join(words(part)) for part in field.split("."))
-    return ["", "", *(part for part in parts if part not in ("", "value", "content"))]
-
-
-def _is_about_something(said: list[str]) -> bool:
-    """`caption_id` is no caption, and `model_name` no model's text."""
-    return bool(said and _ASIDE_ENDING.fullmatch(said[-1]))
+def by_person(field: str) -> bool:
+    is_named = any(map(_PERSON_WORD.fullmatch, words(field)))
+    return is_named and not is_detail(field) and not by_model(field)
 
 
 def is_language_field(field: str) -> bool:
     return bool(_LANGUAGE_FIELD.fullmatch(leaf(field)))
 
 
+def is_split_field(field: str) -> bool:
+    return leaf(field) in ("split", "splitname", "subset", "partition")
+
+
 def content_suffix(path: Path) -> str:
     """`.csv` for `a.CSV` and for `a.csv.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def is_split_field(field: str) -> bool:
-    return leaf(field) in ("split", "splitname", "subset", "partition")
 
 
 @functools.lru_cache(4096)
@@ -222,7 +188,7 @@ def split_within(name: str) -> str | None:
 
 def without_number(name: str) -> str:
     """`a.jpg` for a token file's `a.jpg#3`, and `42` for the `42.0` that pandas writes."""
-    name = without_excel_escapes(name).strip()
+    name = name.replace("_x000D_", "").strip()  # Excel's carriage return
     if name.endswith(".0") and name[:-2].isdecimal():
         return name[:-2]
     bare = _CAPTION_NUMBER.sub("", name) if "#" in name else name
@@ -236,9 +202,16 @@ def is_url(value: str) -> bool:
 def names_a_photo(value: object) -> bool:
     if not isinstance(value, str) or "." not in value:
         return False
-    return is_image_name(without_number(value)) or (
-        is_url(value) and is_image_name(value.partition("?")[0])
-    )
+    return is_image_name(value.partition("?")[0] if is_url(value) else without_number(value))
+
+
+def photos_in(cell: str) -> list[str]:
+    """The names in a cell such as `a.jpg, b.jpg`. Any other cell is one name."""
+    if cell.count(".") > 1:
+        parts = list(filter(None, _END_OF_A_PHOTO.sub("\\1\0", cell.strip()).split("\0")))
+        if all(names_a_photo(part) or is_url(part) for part in parts):
+            return parts
+    return [cell]
 
 
 def is_missing(value: str) -> bool:
@@ -248,37 +221,6 @@ def is_missing(value: str) -> bool:
 def is_text(value: str) -> bool:
     is_address = names_a_photo(value) or is_url(value) or _OTHER_FILE.fullmatch(value)
     return any(map(str.isalpha, value)) and not is_address
-
-
-def values_in(cell: str) -> tuple[str | int, ...]:
-    """The texts of a list that was saved as one text, or else the cell as it is.
-
-    pandas writes `['a dog', 'a pup']`, NumPy leaves out the comma, and Hugging Face's pipelines
-    give `[{'generated_text': 'a dog'}]`.
-    """
-    if "[" not in cell:
-        return (cell,)
-    try:
-        if _LIST.fullmatch(cell):
-            return tuple(map(_unescaped, re.findall(_STRING, cell)))
-        entries = _ENTRY.findall(cell) if _OBJECTS.fullmatch(cell) else []
-        texts = (text for key, text in entries if _is_a_text(key) or names_a_models_text(key))
-        return tuple(map(_unescaped, texts)) or (cell,)
-    except (ValueError, SyntaxError):
-        return (cell,)
-
-
-def _unescaped(literal: str) -> str:
-    try:
-        return json.loads(literal)
-    except ValueError:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(literal)
-
-
-def without_excel_escapes(value: str) -> str:
-    """Excel stores a carriage return as `_x000D_`, and pandas passes that on."""
-    return _EXCEL_ESCAPE.sub(" ", value) if "_x00" in value else value
 
 
 def unguarded(value: str) -> str:

@@ -6,117 +6,182 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from keras_caption.errors import CaptionError
-from keras_caption.images.photos import IMAGE_SUFFIXES
+from keras_caption.readers.cells import Flattener
 from keras_caption.readers.conventions import (
     KEY,
+    PHOTO_SUFFIX,
     VALUE,
     CaptionName,
     PhotoName,
+    by_model,
+    by_person,
     caption_name,
     column,
+    content_suffix,
+    is_text,
     names_a_photo,
     photo_name,
     plain,
-    values_in,
-    writer_of,
 )
-from keras_caption.readers.schema import (
-    Cells,
-    NotAnnotations,
-    Options,
-    Record,
-    Table,
-    merged,
-    skipped_at,
-)
-from keras_caption.storage.manifest import Skipped
-
-ROWS_SAMPLED = 200
+from keras_caption.readers.schema import NotAnnotations, Options, Record, Table, skipped_at
 
 Row = list[str]
 
-_LONGEST_HEADER_WORDS = 3
-_SEPARATORS = "\t|;,"
+_ROWS_SAMPLED = 200
 _CHARACTERS_SAMPLED = 10**6
-_NUMBER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)")
-_QUOTE_ADVICE = 'Put the whole cell in quotes and double those inside it: "a ""big"" dog".'
-
-
-_SUFFIX = f"(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+_LONGEST_HEADER_WORDS = 3
 _NUMBER = r"(?:#(?P<language>[A-Za-z-]{2,8}))?#\d+"
 # In `a.jpg,Player #7 runs` the number belongs to the caption. Editors turn the tab into spaces,
 # and spreadsheets into their own separator.
 _NUMBERED = re.compile(
-    rf'"?(?=[^\t"#]{{0,1000}}\.)(?P<name>(?:(?!{_SUFFIX}[\s,;|])[^\t"]){{1,1000}}?(?<!\s))'
-    rf'{_NUMBER}"?(?:\s*[,;|]|\s|$)(?P<text>.*)'
+    rf'"?(?=[^\t"#]{{0,1000}}\.)(?P<name>(?:(?!{PHOTO_SUFFIX}[\s,;|])[^\t"]){{1,1000}}?(?<!\s))'
+    rf'{_NUMBER}"?(?:\s*[,;|]|\s|$)(?P<text>(?s:.*))'
 )
-_NAMED = re.compile(rf"(?P<name>[^\t]{{1,1000}}?{_SUFFIX})(?::| [-–=]>?)?\s+(?P<text>.*)")
+_NAMED = re.compile(rf"(?P<name>[^\t]{{1,1000}}?{PHOTO_SUFFIX})(?::| [-–=]>?)?\s+(?P<text>(?s:.*))")
 _IDENTIFIED = re.compile(rf"(?=[\w-]{{0,200}}\d)(?P<name>[\w-]+)(?:{_NUMBER})?\s(?P<text>[^\t]*)$")
-_ONLY_A_NAME = re.compile(rf"(?P<name>[^\s,;|]+|[^\t,;|]+{_SUFFIX})$")
+_ONLY_A_NAME = re.compile(rf"(?P<name>[^\s,;|]+|[^\t,;|]+{PHOTO_SUFFIX})$")
+# A quote that opens a caption, and one that ends a later line before the next photo is named.
+_QUOTED_LINES = re.compile(
+    rf"""(?:^|(?<=[\s,;|]))"(?=\S)(?:(?!{PHOTO_SUFFIX})[^"\t]|""){{1,5000}}+"$""", re.MULTILINE
+)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[,;]*')
-_LINES_SAMPLED = 50
-_MOST_QUOTED_LINES = 100
-_LINE_CHARACTERS_SAMPLED = 10**5
 
 
-class Start(NamedTuple):
-    """The header, if there is one, and the index of the first row of data."""
+class Layout(NamedTuple):
+    """How a table is written. It is certain if a known header or photos' names bear it out."""
 
+    separator: str
     header: Row
-    first_row: int
+    first_line: int
+    sample: list[Row]
     is_certain: bool
 
 
-def find_start(rows: Sequence[Row], options: Options) -> Start:
-    """Titles and notes may come before the header, and the header may be missing."""
-    for index, row in enumerate(rows):
-        if len(row) > 1 and any(map(names_a_photo, row)):
-            if not any(is_known_header(later, options) for later in rows[index + 1 : index + 4]):
-                has_header = index and len(trimmed(rows[index - 1])) > 1
-                return Start(rows[index - 1] if has_header else [], index, True)
-        elif is_known_header(row, options):
-            return Start(row, index + 1, True)
-    if _has_caption_header(rows[0], options, _is_plainly_captions):
-        return Start(rows[0], 1, True)
+def sniff(text: str, options: Options | None = None) -> Layout | None:
+    """The separator that gives a known header, or else the most cells that name a photo."""
+    head, options, layouts = text[:_CHARACTERS_SAMPLED], options or Options(), []
+    for separator in "\t|;,":
+        if rows := list(itertools.islice(_rows(head, separator), _ROWS_SAMPLED)):
+            header, start, is_certain = find_start([row for _, row in rows], options)
+            sample = [row for _, row in rows[start:]]
+            if is_certain or (sample and all(len(row) > 1 for row in sample)):
+                line = rows[start][0] if sample else rows[-1][0] + 1
+                layouts.append(Layout(separator, header, line, sample, is_certain))
+
+    def evidence(layout: Layout) -> tuple[bool, int, bool, bool]:
+        named = sum(len(row) > 1 and any(map(names_a_photo, row)) for row in layout.sample)
+        # A single column comes from a spreadsheet that quotes commas.
+        is_likely = len(layout.header) > (layout.separator != ",")
+        return _is_known_header(layout.header, options), named, layout.is_certain, is_likely
+
+    return max(layouts, key=evidence, default=None)
+
+
+def find_start(rows: Sequence[Row], options: Options) -> tuple[Row, int, bool]:
+    """The header, if any, the index of the first row of data, and whether these are certain."""
+    for index, row in enumerate(rows[:_ROWS_SAMPLED]):
+        if _is_known_header(row, options):
+            return row, index + 1, True
+        is_data = len(row) > 1 and any(map(names_a_photo, row))
+        if is_data and not any(_is_known_header(r, options) for r in rows[index + 1 : index + 4]):
+            has_header = index and len(_trimmed(rows[index - 1])) > 1
+            return rows[index - 1] if has_header else [], index, True
+    if _has_caption_header(rows[0], options, CaptionName.CAPTION):
+        return rows[0], 1, True
     index = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     first, *below = rows[index : index + 4]
-    if all(map(_may_be_a_header, first)) and _differs_from_data(first, below):
-        return Start(first, index + 1, False)
-    return Start([], index, False)
+    # A header is shorter than the text under it, and is not numbered as `p1` is above `p2`.
+    is_shorter = any(
+        all(len(cell.split()) > len(name.split()) or cell.isdecimal() for cell in cells)
+        for name, *cells in zip(first, *below, strict=False)
+    )
+    is_numbered = below and re.sub(r"\d+", "#", first[0]) == re.sub(r"\d+", "#", below[0][0])
+    is_header = is_shorter and not is_numbered and all(map(_may_be_a_header, first))
+    return first if is_header else [], index + is_header, False
 
 
-def is_known_header(row: Row, options: Options) -> bool:
-    """Whether a row has both a photo's and a caption's header."""
-    if options.image_column and not options.image_column.isdecimal():
-        has_photo = plain(options.image_column) in map(plain, row)
-    else:
-        has_photo = any(photo_name(cell) < PhotoName.OTHER or cell == "scene" for cell in row)
-    is_data = any(map(names_a_photo, row))
-    return has_photo and not is_data and _has_caption_header(row, options, _may_be_captions)
-
-
-def field_names(header: Row, width: int) -> list[str]:
+def grid_table(path: Path, header: Row, rows: Iterable[tuple[str, Row]], name: str = "") -> Table:
+    """Rows with their places. Files that were joined repeat their header."""
+    header, flattener, records = _trimmed(header), Flattener(path), []
+    rows = [(place, row) for place, row in rows if _trimmed(row) != header]
+    width = max((len(_trimmed(row)) for _, row in rows), default=0)
     padded = header + [""] * (width - len(header))
-    return [cell.strip() or column(number) for number, cell in enumerate(padded, 1)]
+    fields = [cell.strip() or column(number) for number, cell in enumerate(padded, 1)]
+    # A header that is repeated, such as `caption`, becomes a series.
+    first = {field: number for number, field in reversed(list(enumerate(fields, 1)))}
+    fields = [each if first[each] == n else f"{each} {n}" for n, each in enumerate(fields, 1)]
+    for place, row in rows:
+        records += flattener.records(place, dict(zip(fields, row, strict=False)))
+    more = {name: None for record in records for name in record.cells}
+    return Table(path, records, name, list(dict.fromkeys(fields) | more))
 
 
-def as_records(rows: Iterable[tuple[str, Row]], fields: list[str]) -> list[Record]:
-    repeats = len(set(fields)) < len(fields)
+def text_table(text: str, path: Path, options: Options, photos: bool) -> Table:
+    """Tries the forms that leave the least doubt first. Without `photos`, plain lines are one."""
+    sample = [line for _, line in _lines(text.lstrip()[: _CHARACTERS_SAMPLED // 10]) if line]
+    layout, is_table = sniff(text, options), photos or content_suffix(path) in (".csv", ".tsv")
+    if layout and not is_table and layout.header and layout.header[0] not in sample[0]:
+        layout = None  # Among plain captions, one may look like a header.
 
-    def cells(row: Row) -> Cells:
-        pairs = zip(fields, map(values_in, row), strict=False)
-        return merged({name: cell} for name, cell in pairs) if repeats else dict(pairs)
+    def fits(form: re.Pattern[str]) -> bool:
+        return 2 * sum(bool(form.match(line)) for line in sample) >= len(sample)
 
-    return [Record(place, cells(row)) for place, row in rows]
+    # A token file has no header and no third column.
+    has_more = layout and (layout.header or all(line.count("\t") > 1 for line in sample))
+    if fits(_NUMBERED) and not has_more:
+        return _line_table(text, path, [_NUMBERED, _NAMED], "image")
+    if layout and layout.is_certain:
+        return _delimited_table(text, layout, path)
+    if fits(_NAMED):
+        return _line_table(text, path, [_NAMED], "image")
+    if photos and fits(_ONLY_A_NAME):
+        return _line_table(text, path, [_ONLY_A_NAME], KEY)
+    if photos and fits(_IDENTIFIED) and (_IDENTIFIED.match(sample[0]) or not layout):
+        return _line_table(text, path, [_IDENTIFIED], KEY)
+    if layout and (is_table or layout.separator == "\t"):
+        return _delimited_table(text, layout, path)
+    if photos:
+        raise NotAnnotations(
+            f"{path} has no image and caption columns; it begins {sample[0]!r:.80}. Give it the "
+            "header `image,caption`, or name its own with --image-column and --caption-column."
+        )
+    lines = (
+        ((n, _unquoted(t)) for n, t in _lines(text))
+        if is_table
+        else enumerate(map(str.strip, text.split("\n")), 1)
+    )
+    return Table(path, [Record(f"line {n}", {"caption": (line,)}) for n, line in lines if line])
 
 
-def trimmed(row: Row) -> Row:
+def _is_known_header(row: Row, options: Options) -> bool:
+    """Whether a row has both a photo's and a caption's header."""
+    given = plain(options.image_column or "")
+    has_photo = any(photo_name(cell) < PhotoName.OTHER or cell == "scene" for cell in row)
+    has_photo |= bool(given) and not given.isdecimal() and given in map(plain, row)
+    is_data = any(map(names_a_photo, row))
+    return has_photo and not is_data and _has_caption_header(row, options, CaptionName.ANSWER)
+
+
+def _has_caption_header(row: Row, options: Options, worst: CaptionName) -> bool:
+    given = plain(options.caption_column or "")
+    return any(
+        caption_name(cell) <= worst
+        or plain(cell) in ("comment", given or "comment")
+        or (worst > CaptionName.CAPTION and (by_model(cell) or by_person(cell)))
+        for cell in filter(_may_be_a_header, row)
+    )
+
+
+def _may_be_a_header(cell: str) -> bool:
+    return len(cell.split()) <= _LONGEST_HEADER_WORDS and not cell.strip().isdecimal()
+
+
+def _trimmed(row: Row) -> Row:
     """A row without the empty cells at its end."""
     end = len(row)
     while end and not row[end - 1].strip():
@@ -124,262 +189,103 @@ def trimmed(row: Row) -> Row:
     return row[:end]
 
 
-def _has_caption_header(row: Row, options: Options, test: Callable[[str], bool]) -> bool:
-    if options.caption_column and plain(options.caption_column) in map(plain, row):
-        return True
-    return any(map(test, filter(_may_be_a_header, row)))
-
-
-def _is_plainly_captions(header: str) -> bool:
-    return caption_name(header) == CaptionName.CAPTION or plain(header) == "comment"
-
-
-def _may_be_captions(header: str) -> bool:
-    is_hint = caption_name(header) <= CaptionName.HINT or bool(writer_of(header))
-    return is_hint or _is_plainly_captions(header)
-
-
-def _may_be_a_header(cell: str) -> bool:
-    return len(cell.split()) <= _LONGEST_HEADER_WORDS and not cell.strip().isdecimal()
-
-
-def _differs_from_data(first: Row, below: Sequence[Row]) -> bool:
-    """A header is shorter than the text under it, and does not start as `p1` does above `p2`."""
-    if not below or re.sub(r"\d+", "#", first[0]) == re.sub(r"\d+", "#", below[0][0]):
-        return not below
-    return any(
-        all(len(cell.split()) > len(name.split()) or cell.isdecimal() for cell in cells)
-        for name, *cells in zip(first, *below, strict=False)
-    )
-
-
-class _Misquoted(Exception):
-    """Holds the line and the problem."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a table is written. It is certain if a header or photos' names bear it out."""
-
-    separator: str
-    padded: bool
-    header: Row
-    first_line: int
-    sample: list[Row]
-    is_certain: bool
-
-    @property
-    def is_more_than_two_columns(self) -> bool:
-        """Whether it has a header or a third column, which a token file has not."""
-        has_third = all(any(map(str.strip, row[2:])) for row in self.sample)
-        return self.is_certain and (bool(self.header) or (self.separator == "\t" and has_third))
-
-
-def sniff(text: str, options: Options | None = None) -> Layout | None:
-    """The separator that gives a known header, or else the most cells that name a photo."""
-    head, options = text[:_CHARACTERS_SAMPLED], options or Options()
-    layouts = [layout for each in _SEPARATORS if (layout := _layout(head, each, options))]
-
-    def evidence(layout: Layout) -> tuple[bool, int, bool, bool]:
-        named = sum(len(row) > 1 and any(map(names_a_photo, row)) for row in layout.sample)
-        is_known = is_known_header(layout.header, options)
-        # A single column comes from a spreadsheet that quotes commas.
-        is_likely = len(layout.header) > 1 or (len(layout.header) == 1 and layout.separator == ",")
-        return is_known, named, layout.is_certain, is_likely
-
-    return max(layouts, key=evidence, default=None)
-
-
-def read_delimited(text: str, layout: Layout, path: Path) -> Table:
-    header = trimmed(layout.header)
-    rows = _data_rows(text, layout, path)
-    rows = [(line, row) for line, row in rows if row[:1] != header[:1] or trimmed(row) != header]
-    width, overflow = len(header) or 2, None
-    has_more_columns = _has_columns_beyond(width, layout)
-    for index, (line, row) in enumerate(rows):
-        if len(row) > width and not has_more_columns and _overflows(row, width, layout):
-            problem = f"line {line}: the row has {len(trimmed(row))} cells instead of {width}"
-            overflow = overflow or f"{problem}. Put quotes around a text with {layout.separator!r}"
-            glue = layout.separator + " " * layout.padded
-            row[width - 1 :] = [glue.join(trimmed(row)[width - 1 :])]
-        elif len(row) == len(header) - 1 and index:
-            _restore_separator(row, rows[index - 1][1])
-    wider = (len(trimmed(row)) for _, row in rows if len(row) > len(header))
-    fields = field_names(header, max(wider, default=0))
-    records = as_records(((f"line {line}", row) for line, row in rows), fields)
-    skipped = list(_rows_above(text, layout, path))
-    return Table(path, records, fields=fields, skipped=skipped, overflow=overflow)
-
-
-def _layout(head: str, separator: str, options: Options) -> Layout | None:
-    rows = list(itertools.islice(_rows(head, separator, padded=True), ROWS_SAMPLED))
-    if not rows:
-        return None
-    header, start, is_certain = find_start([row for _, row in rows], options)
-    sample = [row for _, row in rows[start:]]
-    if not is_certain and not (sample and all(len(row) > 1 for row in sample)):
-        return None
-    first_line = rows[start][0] if sample else rows[-1][0] + 1
-    if not (padded := f'{separator} "' in head):  # Then a cell's leading space is evidence.
-        unpadded = dict(itertools.islice(_rows(head, separator, padded), ROWS_SAMPLED))
-        sample = [unpadded.get(line, row) for line, row in rows[start:]]
-    return Layout(separator, padded, header, first_line, sample, is_certain)
-
-
-def _has_columns_beyond(width: int, layout: Layout) -> bool:
-    """Whether rows go on with whole phrases, as they would not after a comma in a sentence."""
-    tails = [tail for row in layout.sample if len(tail := trimmed(row)[width - 1 :]) > 1]
-    cells = [cell for tail in tails for cell in tail if cell]
-    if 2 * sum(" " in cell for cell in cells) <= len(cells) or any(c[0] == " " for c in cells):
-        return False
-    is_regular = len(tails) == len(layout.sample) or layout.separator not in ",;"
-    return is_regular or all(tail[-1][0].isupper() for tail in tails)
-
-
-def _overflows(row: Row, width: int, layout: Layout) -> bool:
-    """A comma in an unquoted caption spills into cells that have no header."""
-    if not (extra := trimmed(row)[width:]):
-        return False
-    if layout.header and len(row) > len(layout.header):
-        return True
-    # Prose has a space after its commas, and a table has none.
-    starts = [cell.startswith(" ") for cell in (row[width - 1], *extra)]
-    return layout.separator in ",;" and not starts[0] and all(starts[1:])
-
-
-def _restore_separator(row: Row, above: Row) -> None:
-    """Flickr30k's results.csv has a row that lost the separator after its caption's number."""
-    is_numbers = 1 < len(row) < len(above) and above[len(row) - 1].strip().isdecimal()
-    if is_numbers and (match := _NUMBER_AND_CAPTION.fullmatch(row[-1])):
-        row[-1:] = match.groups()
+def _delimited_table(text: str, layout: Layout, path: Path) -> Table:
+    separator, width = layout.separator, len(_trimmed(layout.header)) or 2
+    # Blanking what precedes the data keeps the line numbers, and a title's quotes out.
+    *above, data = (text + "\n").split("\n", layout.first_line - 1)
+    try:
+        rows = _checked_rows("\n" * len(above) + data, separator)
+    except csv.Error as error:
+        raise (CaptionError if layout.is_certain else NotAnnotations)(
+            f"{path}, {error}: a quote is out of place or a cell is far too long. Put the whole "
+            'cell in quotes and double those inside it: "a ""big"" dog".'
+        ) from None
+    overflows: dict[bool, str] = {}
+    for line, row in rows:
+        last, *extra = _trimmed(row)[width - 1 :] or [""]
+        is_beyond = len(_trimmed(row)) > len(layout.header) > 0
+        # Prose has a space after its commas, and a table has none.
+        is_prose = separator in ",;" and all(cell.startswith(" ") for cell in extra)
+        is_prose &= is_beyond or not last.startswith(" ")
+        if extra and (is_prose or is_beyond):
+            problem = f"line {line}: the row has {width + len(extra)} cells instead of {width}"
+            overflows.setdefault(is_prose, problem)
+            row[width - 1 :] = [separator.join([last, *extra])] if is_prose else [last, *extra]
+    table = grid_table(path, layout.header, ((f"line {line}", row) for line, row in rows))
+    if overflows:
+        advice = f"Put quotes around a text with {separator!r}, or give each column a header."
+        joined = table.fields[width - 1] if min(overflows) else None
+        table.overflow = f"{table}, {overflows[min(overflows)]}. {advice}", joined
+    for number, line_above in enumerate(above, 1):  # A row that lost its separator is no title.
+        if _NAMED.match(line_above):
+            reason = f"Expected {separator!r} after the image's name."
+            table.skipped.append(skipped_at(path, f"line {number}", reason))
+    return table
 
 
 def _rows(
-    text: str, separator: str, padded: bool, strict: bool = False, quoted: bool = True
+    text: str, separator: str, strict: bool = False, quoted: bool = True
 ) -> Iterator[tuple[int, Row]]:
     """Rows that are not blank, each with the line on which it starts."""
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        skipinitialspace=padded,
-        strict=strict,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
+    # The reader takes a quote for text if a space comes first.
+    if quoted and re.search(rf'{re.escape(separator)} "(?!")', text):
+        text = re.sub(rf'("(?:[^"]|"")*+")|({re.escape(separator)}) (?=")', r"\1\2", text)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=strict, quoting=quoting)
     line = 1
     try:
         for row in reader:
             if "".join(row).strip():
                 yield line, row
             line = reader.line_num + 1
-    except csv.Error as error:
+    except csv.Error:
         if strict:
-            raise _Misquoted(line, str(error)) from None
+            raise csv.Error(f"line {line}") from None
 
 
-def _rows_above(text: str, layout: Layout, path: Path) -> Iterator[Skipped]:
-    """A first row that lost its separator must not pass for a title."""
-    for number, line in enumerate(itertools.islice(io.StringIO(text), layout.first_line - 1), 1):
-        if any(map(names_a_photo, line.split()[:1])):
-            reason = f"Expected {layout.separator!r} after the image's name."
-            yield skipped_at(path, f"line {number}", reason)
-
-
-def _data_rows(text: str, layout: Layout, path: Path) -> list[tuple[int, Row]]:
-    # Blanking what precedes the data keeps the line numbers, and a title's quotes out.
-    *above, data = text.split("\n", layout.first_line - 1)
-    text = "\n" * len(above) + data if len(above) == layout.first_line - 1 else ""
-    # Tab and pipe tables are often written with no quoting, so their quotes may be just text.
-    for quoted in (True, False) if layout.separator in "\t|" else (True,):
-        try:
-            return _checked_rows(text, layout, quoted)
-        except _Misquoted as error:
-            line, problem = error.args
-    refusal = CaptionError if layout.is_certain else NotAnnotations
-    raise refusal(
-        f"{path}, line {line}: a quote is out of place or a cell is far too long ({problem}). "
-        + _QUOTE_ADVICE
-    )
-
-
-def _checked_rows(text: str, layout: Layout, quoted: bool) -> list[tuple[int, Row]]:
-    rows = list(_rows(text, layout.separator, layout.padded, strict=True, quoted=quoted))
-    for line, row in (each for each in rows if quoted and "\n" in "".join(each[1])):
-        for inner in (each for cell in row for each in cell.split("\n")[1:]):
-            cells = inner.split(layout.separator)
-            has_id = layout.separator == "\t" and cells[0].isdecimal() and row[0].isdecimal()
-            if len(cells) > 1 and (has_id or any(map(names_a_photo, cells))):
-                raise _Misquoted(line, "it takes in the next row")
+def _checked_rows(text: str, separator: str) -> list[tuple[int, Row]]:
+    """Refuses a stray quote, also where a later one closes it and so takes in the rows between."""
+    try:
+        rows = list(_rows(text, separator, strict=True))
+        for line, row in (each for each in rows if "\n" in "".join(each[1])):
+            for cells in (rest.split(separator) for cell in row for rest in cell.split("\n")[1:]):
+                has_id = separator == "\t" and cells[0].isdecimal() and row[0].isdecimal()
+                is_listed = names_a_photo(cells[0]) and not is_text(cells[-1])
+                if len(cells) > 1 and (has_id or any(map(names_a_photo, cells))) and not is_listed:
+                    raise csv.Error(f"line {line}")
+    except csv.Error:
+        if separator in ",;":
+            raise
+        # Tab and pipe tables are often written with no quoting, so their quotes may be just text.
+        return list(_rows(text, separator, strict=True, quoted=False))
     return rows
 
 
-@dataclass(frozen=True)
-class LineForm:
-    """A way to write a line. The first pattern identifies it; the others are accepted too."""
-
-    patterns: tuple[re.Pattern[str], ...]
-    name_field: str
-
-    def fits(self, text: str) -> bool:
-        lines = self._lines(text.lstrip()[:_LINE_CHARACTERS_SAMPLED])
-        sample = list(itertools.islice((line for _, line in lines if line), _LINES_SAMPLED))
-        return 2 * sum(bool(self.patterns[0].match(line)) for line in sample) >= len(sample)
-
-    def read(self, text: str, path: Path) -> Table:
-        records, skipped = [], []
-        for number, line in self._lines(text):
-            if match := next(filter(None, (each.match(line) for each in self.patterns)), None):
-                records.append(Record(f"line {number}", self._cells(match.groupdict())))
-            elif line.strip(" \t,;|"):
-                reason = f"Expected an image's name and a caption: {line!r:.80}"
-                skipped.append(skipped_at(path, f"line {number}", reason))
-        return Table(path, records, skipped=skipped)
-
-    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
-        return _whole_lines(text, self.patterns[0].match)
-
-    def _cells(self, parts: dict[str, str]) -> Cells:
-        cells: Cells = {self.name_field: (parts["name"],)}
-        if "text" in parts:
-            language = parts.get("language")
-            cells[f"caption.{language}" if language else VALUE] = values_in(
-                _unquoted(parts["text"])
-            )
-        return cells
+def _line_table(text: str, path: Path, forms: Sequence[re.Pattern[str]], photo: str) -> Table:
+    records, skipped, flattener = [], [], Flattener(path)
+    for number, line in _lines(text):
+        if match := next(filter(None, (form.match(line) for form in forms)), None):
+            parts = match.groupdict()
+            row = {photo: parts["name"]}
+            if "text" in parts:
+                field = f"caption.{parts['language']}" if parts.get("language") else VALUE
+                row[field] = _unquoted(parts["text"])
+            records += flattener.records(f"line {number}", row)
+        elif line.strip(" \t,;|"):
+            reason = f"Expected an image's name and a caption: {line!r:.80}"
+            skipped.append(skipped_at(path, f"line {number}", reason))
+    return Table(path, records, skipped=skipped)
 
 
-NUMBERED = LineForm((_NUMBERED, _NAMED), "image")
-NAMED = LineForm((_NAMED,), "image")
-IDENTIFIED = LineForm((_IDENTIFIED,), KEY)
-NAMES = LineForm((_ONLY_A_NAME,), KEY)
-
-
-def plain_lines(text: str, path: Path, quoted: bool) -> Table:
-    """Each line as one caption. A spreadsheet has `quoted` those with a comma."""
-    lines = enumerate(map(str.strip, text.split("\n")), 1)
-    texts = (
-        ((n, _unquoted(line)) for n, line in _whole_lines(text, _QUOTED.match)) if quoted else lines
-    )
-    records = [Record(f"line {n}", {"caption": (line,)}) for n, line in texts if line]
-    return Table(path, records)
-
-
-def _whole_lines(text: str, starts_a_record: Callable[[str], object]) -> Iterator[tuple[int, str]]:
-    """Numbered lines, of which a quoted caption takes in those up to its closing quote."""
-    lines, start = [line.strip() for line in text.split("\n")], 0
-    while start < len(lines):
-        end = start + 1
-        if lines[start].count('"') % 2:
-            for index, line in enumerate(lines[end : end + _MOST_QUOTED_LINES], end):
-                if starts_a_record(line):
-                    break
-                if line.count('"') % 2:
-                    end = index + 1
-                    break
-        yield start + 1, " ".join(lines[start:end])
-        start = end
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines. A line break inside a quoted caption ends none."""
+    whole = _QUOTED_LINES.sub(lambda caption: caption[0].replace("\n", "\r"), text)
+    number = 1
+    for line in whole.split("\n"):
+        yield number, line.replace("\r", "\n").strip()
+        number += 1 + line.count("\r")
 
 
 def _unquoted(caption: str) -> str:
-    caption = caption.strip()
-    match = _QUOTED.fullmatch(caption)
+    match = _QUOTED.fullmatch(caption := caption.strip())
     return match[1].replace('""', '"') if match else caption

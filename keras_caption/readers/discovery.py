@@ -2,387 +2,300 @@
 
 from __future__ import annotations
 
-import contextlib
+import fnmatch
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
 from keras_caption.images.folders import visible_files
 from keras_caption.images.photos import is_image_name
-from keras_caption.readers import accounting
-from keras_caption.readers.accounting import Standing, standing
-from keras_caption.readers.annotations import Annotations
-from keras_caption.readers.conventions import (
-    KEY,
-    PhotoName,
-    content_suffix,
-    photo_name,
-    split_within,
-)
+from keras_caption.readers.annotations import Annotations, select
+from keras_caption.readers.columns import choose_photo, sample_fields
+from keras_caption.readers.conventions import KEY, content_suffix, split_named, split_within
 from keras_caption.readers.formats import SUFFIXES, parallel_table, read_tables, unreadable_format
-from keras_caption.readers.joins import joined_by_key, names_photos
+from keras_caption.readers.joins import joined, names_photos
 from keras_caption.readers.lookup import Photos, without_raw_twins
 from keras_caption.readers.packed import Spool
 from keras_caption.readers.per_photo import TEXT_SUFFIXES, embedded_table, is_takeout, sidecar_table
-from keras_caption.readers.schema import NotAnnotations, Options, Table, Unclear
-from keras_caption.readers.splits import SplitLists, name_splits, split_of_table
-from keras_caption.storage.manifest import MANIFEST_FILE, Skipped, is_prepared, is_shard_name
+from keras_caption.readers.precedence import Standing, has_result_fields, preferred, standing
+from keras_caption.readers.schema import NotAnnotations, Options, Table
+from keras_caption.readers.splits import SplitLists, split_of_table
+from keras_caption.storage.manifest import (
+    MANIFEST_FILE,
+    SPLITS,
+    Skipped,
+    is_prepared,
+    is_shard_name,
+)
 
 logger = logging.getLogger(__name__)
 
-_PROBLEMS_SHOWN = 5
-_PHOTOS_SAMPLED = 50
+_SHOWN = 5
 _MOST_TABLES_JOINED = 200
 # What else downloads such as Flickr8k and COCO hold, some of it very large.
 _NOT_CAPTIONS = re.compile(
-    r"(readme|licen[cs]e|expertannotations|crowdflowerannotations)\.txt|.*\.lemma\..*|~\$.*"
+    r"(readme|licen[cs]es?|credits|attributions?|(expert|crowdflower)annotations)\.\w+"
     r"|(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test|unlabeled).*\.json"
-    r"|(\d+_stats|_info|dataset_infos?)\.json",
+    r"|(\d+_stats|_info|dataset_infos?)\.json|.*\.lemma\..*|~\$.*",
     re.IGNORECASE,
 )
+_RESULT_FILE = re.compile(r"result|predict|preds|generated|output", re.IGNORECASE)
 _LANGUAGE_SUFFIX = re.compile(r"\.(?!md|py|sh|gz|db|js|pt|xz)[a-z]{2}")
 
 
-class Listing:
-    """The visible files of a folder and those below it, sorted by what they may be.
-
-    Attributes:
-        photos: The photos' names, as paths from the folder.
-        files: All other files.
-        text_sidecars, json_sidecars: Those that lie beside a photo of their name, by photo.
-        tables: The others in a format that is read.
-        texts: The others that may hold plain lines.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.files: list[Path] = []
-        self.text_sidecars: dict[str, list[Path]] = defaultdict(list)
-        self.json_sidecars: dict[str, list[Path]] = defaultdict(list)
-        self.tables: list[Path] = []
-        self.texts: list[Path] = []
-        photos = []
-        for path in visible_files(folder):
-            if is_image_name(path.name):
-                photos.append(path.relative_to(folder).as_posix())
-            elif not _is_ours(path):
-                self.files.append(path)
-        self.photos = without_raw_twins(photos)
-        owners = defaultdict(list)
-        for photo in self.photos:
-            for key in (photo, photo.rpartition(".")[0]):
-                owners[key.casefold()].append(photo)
-        for path in (p for p in self.files if _may_hold_captions(p) and not is_takeout(p)):
-            self._sort(path, owners[path.relative_to(folder).with_suffix("").as_posix().casefold()])
-
-    def _sort(self, path: Path, owners: list[str]) -> None:
-        suffix = path.suffix.lower()
-        if owners and suffix in (*TEXT_SUFFIXES, ".json"):
-            sidecars = self.json_sidecars if suffix == ".json" else self.text_sidecars
-            for photo in owners:
-                sidecars[photo].append(path)
-        elif not _NOT_CAPTIONS.fullmatch(path.name):
-            if content_suffix(path) in SUFFIXES:
-                self.tables.append(path)
-            if _holds_lines(path):
-                self.texts.append(path)
-
-
 class Search:
-    """One search through a source, which is a folder or a file."""
+    """One search through a source, which is a folder or a file.
+
+    A file that is not wanted, because the user chose others, may still list photos or splits.
+    """
 
     def __init__(self, source: Path, photos: Photos, options: Options) -> None:
         self._source, self._photos, self._options = source, photos, options
-        self.files_used: list[Path] = []
         self._spool = Spool()
+        self._problems: dict[Path, str] = {}
         self._found: list[Annotations] = []
-        # Tables that have not proved to be captions. They may give splits, or photos to a join.
-        self._spare: list[Table] = []
-        self._unclear: dict[tuple[Path, str], tuple[Table, Unclear]] = {}
-        self._problems: dict[tuple[Path, str], str] = {}
+        self.files_used: list[Path] = []
+        is_folder = source.is_dir()
+        paths = visible_files(source) if is_folder else sorted(source.parent.glob("[!.]*"))
+        pictures = (path for path in paths if is_folder and is_image_name(path.name))
+        self._names = without_raw_twins([self._name(path) for path in pictures])
+        self._files = [p for p in paths if not is_image_name(p.name) and not _is_ours(p)]
+        self._wanted = set(self._matching(options.files) if is_folder else [source])
 
     def run(self) -> list[Annotations]:
         """The tables to read, with their photos located and with the splits that files name."""
-        listing = Listing(self._source) if self._source.is_dir() else None
-        if listing:
-            self._search_folder(listing)
-        else:
-            self._search_file()
-        self._ask_about_unclear_tables()
-        chosen = accounting.preferred(self._found)
-        read = {each.table.key for each in chosen}
-        unused = [table for table in self._spare if table.key not in read]
-        accounting.check_labels(chosen, unused)
-        for table in [*(each.table for each in chosen), *self._apply_split_lists(chosen, unused)]:
-            self.files_used += table.parts or [table.path]
-        self._account(listing, chosen)
+        is_whole_folder = self._source.is_dir() and not self._options.files
+        texts, jsons, files = self._sorted_files()
+        tables = [table for path in files for table in self._tables_in(path)]
+        self._read_tables(tables)
+        if texts:
+            self._read(sidecar_table(self._source, texts, self._options))
+        if not self._covered():
+            self._read_parallel(tables, [path for path in files if _holds_lines(path)])
+        # Opening every photo takes time, and what is in them rarely competes with a caption file.
+        if jsons and (2 * self._covered() < len(jsons) or self._options.files):
+            self._read(sidecar_table(self._source, jsons, self._options))
+        is_decided = self._options.caption_column and self._found
+        if is_whole_folder and 2 * self._covered() < len(self._names) and not is_decided:
+            self._read(embedded_table(self._source, self._names))
+        chosen = self._choose()
+        self.files_used += [p for each in chosen for p in each.table.parts or [each.table.path]]
+        self._apply_split_lists(chosen, tables)
+        if is_whole_folder:
+            self._account(chosen)
         return chosen
 
-    def _search_file(self) -> None:
-        self._read_file(self._source)
-        self._join_tables()
-        if all(item.split for each in self._found for item in each.items) and self._found:
-            return
-        others = (path for path in sorted(self._source.parent.iterdir()) if path != self._source)
-        beside = [
-            p for p in others if p.name[0] != "." and not _is_ours(p) and _may_hold_captions(p)
-        ]
-        own = list(self._spare)
-        for path in beside:
-            is_list = content_suffix(path) == ".txt" and split_within(path.name)
-            if is_list or "split" in path.stem.lower():
-                self._spare += self._tables_without_captions(path)
-        if not self._found and _holds_lines(self._source):
-            self._read_parallel(self._spare, [self._source])
-        if not self._found:
-            self._read_parallel(own, list(filter(_holds_lines, beside)))
-        if not self._found:
-            raise NotAnnotations("\n".join(list(self._problems.values())[:_PROBLEMS_SHOWN]))
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._source).as_posix()
 
-    def _search_folder(self, listing: Listing) -> None:
-        for path in listing.tables:
-            self._read_file(path)
-        self._join_tables()
-        self._read_text_sidecars(listing.text_sidecars)
-        if not self._covered(Standing.UNNAMED):
-            self._read_parallel(self._spare, listing.texts)
-        for table in self._other_sources(listing):
-            self._weigh(table)
-        if not self._found and not self._unclear:
-            problems = [
-                *self._problems.values(),
-                *filter(None, map(unreadable_format, listing.files)),
-            ]
-            if listing.files and not problems:
-                problems = [accounting.unused_files(listing.files)]
-            raise CaptionError(
-                f"Found no captions in {self._source}. It needs a table, a workbook or JSON that "
-                "names photos and has their captions, a .txt file beside each photo, or "
-                "descriptions in the photos' metadata."
-                + "".join(f"\n  {each}" for each in list(dict.fromkeys(problems))[:_PROBLEMS_SHOWN])
-            )
-
-    def _read_text_sidecars(self, files: Mapping[str, Sequence[Path]]) -> None:
-        """They are not opened if tables of real captions cover as many photos."""
-        tables = [each for each in self._found if standing(each) == Standing.TABLE]
-        tables = [each for each in tables if not each.captions.sample.is_labels]
-        if len(files) > len(
-            {i.path for each in tables for i in each.items if i.path and not i.packed}
-        ):
-            self._read_loose(sidecar_table(self._source, files, self._options))
-        elif files:
-            logger.warning(
-                "Reading %s, not the text files beside the images. For those, add "
-                "--caption-column %s.",
-                *(tables[0].table, next(iter(files.values()))[0].suffix),
-            )
-
-    def _other_sources(self, listing: Listing) -> Iterator[Table]:
-        """What often lies beside captions without being any, if it could cover more photos."""
-
-        def could_cover_more(count: int) -> bool:
-            is_decided = self._options.caption_column and self._found
-            return not is_decided and count > len(self._covered(Standing.UNNAMED))
-
-        if could_cover_more(len(listing.texts)) and (files := self._named_after_photos(listing)):
-            yield sidecar_table(self._source, files, self._options)
-        if could_cover_more(len(listing.json_sidecars)):
-            yield sidecar_table(self._source, listing.json_sidecars, self._options)
-        if could_cover_more(len(listing.photos)):
-            step = max(1, len(listing.photos) // _PHOTOS_SAMPLED)
-            sample = embedded_table(self._source, listing.photos[::step])
-            if step == 1:
-                yield sample
-            elif not self._found or could_cover_more(2 * step * len(sample.records)):
-                yield embedded_table(self._source, listing.photos)
-
-    def _weigh(self, table: Table) -> None:
-        """Takes one of the other sources for want of captions. Asks if it would cover more."""
-        earlier, covered = min(self._found, key=standing, default=None), self._covered()
-        if not table.records or not (new := self._read_loose(table)) or not earlier:
-            return
-        count = len(new.paths)
-        if standing(earlier) == Standing.DOUBTFUL or not covered:
-            if count >= len(covered):
-                return
-        elif new.captions.is_named and count > len(self._covered(Standing.UNNAMED, but=new)):
-            raise accounting.two_answers(earlier, new)
-        self._found.remove(new)
-        if count:
-            accounting.pass_over(new, earlier)
-
-    def _covered(
-        self, worst: Standing = Standing.DOUBTFUL, but: Annotations | None = None
-    ) -> set[str]:
-        tables = (each for each in self._found if each is not but and standing(each) <= worst)
-        return set().union(*(each.paths for each in tables))
-
-    def _ask_about_unclear_tables(self) -> None:
-        """One is passed over only beside better captions, and not if it is much of the set."""
-        has_better = any(standing(each) < Standing.UNNAMED for each in self._found)
-        for table, error in self._unclear.values():
-            is_large = len(table.records) > 2 * len(self._covered()) and table.path.is_file()
-            if not has_better or is_large or split_of_table(table, self._source)[0]:
-                raise error
-
-    def _read_file(self, path: Path) -> None:
-        try:
-            tables = read_tables(path, self._options, self._spool)
-        except NotAnnotations as error:
-            self._problems[path, ""] = str(error)
-            return
-        for table in tables:
-            if path != self._source and accounting.is_results_file(table):
-                advice = "To use them all the same, give that file instead of the folder."
-                self._problems[path, ""] = f"{path} holds a model's captions. {advice}"
-                continue
-            found = self._read(table, self._options)
-            if not (found and found.captions.is_named and names_photos(table)):
-                self._spare.append(table)
-
-    def _read(self, table: Table, options: Options) -> Annotations | None:
-        finder = self._photos.near(table.path)
-        try:
-            annotations = Annotations(table, finder, options)
-        except NotAnnotations as error:
-            self._problems[table.key] = str(error)
-            if isinstance(error, Unclear):
-                self._unclear[table.key] = table, error
-            return None
-        name_splits(annotations, self._source)
-        annotations.locate(finder)
-        self._found.append(annotations)
-        return annotations
-
-    def _read_loose(self, table: Table) -> Annotations | None:
-        if found := self._read(table, self._options):
-            for path in table.parts:
-                self._problems.pop((path, ""), None)
+    def _matching(self, patterns: str | None) -> list[Path]:
+        if patterns is None:
+            return [path for path in self._files if not _NOT_CAPTIONS.fullmatch(path.name)]
+        names, found = {self._name(path): path for path in self._files}, []
+        for pattern in map(str.strip, patterns.split(",")):
+            if not (
+                matches := fnmatch.filter(names, pattern) or fnmatch.filter(names, f"*/{pattern}")
+            ):
+                raise CaptionError(f"No file in {self._source} fits --files {pattern!r}.")
+            found += [names[name] for name in matches]
         return found
 
-    def _join_tables(self) -> None:
-        """A join takes the place of its tables if it gives captions, for no fewer photos."""
-        alone = {each.table.key: each for each in self._found}
-        lists = list(filter(names_photos, self._spare[:_MOST_TABLES_JOINED]))
-        for table in self._spare[:_MOST_TABLES_JOINED]:
-            own = alone.get(table.key)
-            if names_photos(table) or not (join := joined_by_key(table, _keys(table, own), lists)):
+    def _sorted_files(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]], list[Path]]:
+        """Each photo's text files, each photo's JSON files, and the other files to open."""
+        if not self._source.is_dir():
+            beside = (p for p in self._files if p.is_file() and _may_go_with(self._source, p))
+            return {}, {}, list(dict.fromkeys([self._source, *beside]))
+        owners = defaultdict(list)
+        for photo in self._names:
+            for key in (photo, photo.rpartition(".")[0]):
+                owners[key.casefold()].append(photo)
+        texts, jsons, files = defaultdict(list), defaultdict(list), []
+        for path in (p for p in self._files if content_suffix(p) in SUFFIXES or _holds_lines(p)):
+            suffix, stem = path.suffix.lower(), self._name(path.with_suffix(""))
+            names = owners[stem.casefold()] if suffix in (*TEXT_SUFFIXES, ".json") else []
+            if suffix in TEXT_SUFFIXES and not names and not split_named(path.stem):
+                # Text files may have a folder of their own.
+                found = self._photos.near(self._source)([(path.stem, None)])[0]
+                names = [stem] if isinstance(found, str) or "fits both" in found.reason else []
+            if not path.is_file() or is_takeout(path):
                 continue
-            if not (new := self._read(join[0], self._options)):
+            for name in names if path in self._wanted else ():
+                (jsons if suffix == ".json" else texts)[name].append(path)
+            if not names and (path in self._wanted or not _NOT_CAPTIONS.fullmatch(path.name)):
+                files.append(path)
+        return texts, jsons, files
+
+    def _tables_in(self, path: Path) -> list[Table]:
+        if path not in self._wanted:
+            with suppress(CaptionError):
+                is_list = content_suffix(path) in SUFFIXES
+                return read_tables(path, Options(), self._spool) if is_list else []
+            return []
+        try:
+            return read_tables(path, self._options, self._spool)
+        except NotAnnotations as error:
+            self._problems[path] = str(error)
+            return []
+
+    def _read_tables(self, tables: Sequence[Table]) -> None:
+        """A table without photos' names is joined, unless it leads to more photos alone."""
+        lists = list(filter(names_photos, tables[:_MOST_TABLES_JOINED]))
+        for table in (table for table in tables if table.path in self._wanted):
+            alone = self._read(table)
+            others = [each for each in lists if each.path != table.path and each.fields != [KEY]]
+            if names_photos(table) or not (join := joined(table, others)):
                 continue
-            is_captions = (
-                new.captions.fields[0] in table.fields and standing(new) < Standing.DOUBTFUL
-            )
-            if not is_captions or (own and len(own.paths) > len(new.paths)):
-                self._found.remove(new)
-                continue
-            for key in (each.key for each in (table, *join[1])):
-                self._problems.pop(key, None)
-                self._unclear.pop(key, None)
-                self._found = [each for each in self._found if each is not alone.get(key)]
-        captions = {key for key, each in alone.items() if each.captions.is_named}
-        self._spare = [table for table in self._spare if table.key not in captions]
+            if new := self._read(join):
+                is_better = new.captions.name in table.fields and (
+                    not alone or len(new.paths) >= len(alone.paths)
+                )
+                self._found = [e for e in self._found if e is not (alone if is_better else new)]
 
     def _read_parallel(self, tables: Sequence[Table], texts: Sequence[Path]) -> None:
         """Pairs each list of photos with the files of lines beside it, or of its split."""
-        for names in (table for table in tables if table.fields == [KEY] and not table.name):
-            some = [(record.text(KEY), None) for record in names.records[:1000]]
-            if not any(isinstance(path, str) for path in self._photos.near(names.path).find(some)):
-                continue
-            split = split_within(names.path.name)
+        for names in (table.path for table in tables if table.fields == [KEY] and not table.name):
+            split = split_within(names.name)
             partners = [
                 path
                 for path in texts
-                if path != names.path
+                if path != names
+                and (path in self._wanted or names == self._source)
                 and split_within(path.name) == split
-                and (split or path.parent == names.path.parent)
+                and (split or path.parent == names.parent)
             ]
-            if table := parallel_table(names.path, partners, self._options):
-                self._read_loose(table)
+            table = parallel_table(names, partners, self._options)
+            if table and (new := self._read(table)) and not new.paths:
+                self._found.remove(new)
 
-    def _named_after_photos(self, listing: Listing) -> dict[str, list[Path]]:
-        """A text file for each photo, kept in a folder of their own."""
-        lists = {table.path for table in self._spare if split_within(table.path.name)}
-        files = {
-            path.relative_to(self._source).with_suffix("").as_posix(): [path]
-            for path in listing.texts
-            if path not in lists
-        }
-        found = self._photos.near(self._source).find([(name, None) for name in files])
-        return files if any(isinstance(path, str) for path in found) else {}
+    def _read(self, table: Table) -> Annotations | None:
+        finder, fields = self._photos.near(table.path), sample_fields(table)
+        try:
+            photo = choose_photo(table, fields, finder, self._options.image_column)
+            each = Annotations(table, fields, photo, self._options)
+        except NotAnnotations as error:
+            if table.records:
+                self._problems[table.path] = str(error)
+            return None
+        is_asked_for = self._options.files or table.path == self._source
+        if has_result_fields(each) and _RESULT_FILE.search(table.path.stem) and not is_asked_for:
+            advice = f"To use them all the same, add --files {self._name(table.path)}"
+            self._problems[table.path] = f"{table} holds a model's captions. {advice}"
+            return None
+        split, origin = split_of_table(table, self._source)
+        for item in (item for item in each.items if not item.split):
+            item.split, item.split_origin = split, origin
+        loose = [item for item in each.items if item.name and item.captions and not item.packed]
+        wanted = list({(item.name, item.split): None for item in loose})
+        paths = dict(zip(wanted, finder(wanted), strict=True))
+        each.skipped += [path for path in paths.values() if isinstance(path, Skipped)]
+        for item in loose:
+            item.path = path if isinstance(path := paths[item.name, item.split], str) else None
+        self._found.append(each)
+        return each
 
-    def _tables_without_captions(self, path: Path) -> list[Table]:
-        options, tables = Options(encoding=self._options.encoding), []
-        with contextlib.suppress(CaptionError):
-            for table in read_tables(path, options):
-                try:
-                    Annotations(table, self._photos.near(path), options)
-                except NotAnnotations:
-                    tables.append(table)
-        return tables
+    def _covered(self) -> int:
+        tables = (each for each in self._found if standing(each) < Standing.GENERATED)
+        return len({item.path for each in tables for item in each.items if item.captions} - {None})
 
-    def _apply_split_lists(self, chosen: Sequence[Annotations], spare: list[Table]) -> list[Table]:
+    def _choose(self) -> list[Annotations]:
+        if not self._found:
+            raise self._no_captions()
+        # A list of addresses may lie beside its downloads, or a file of a split that is not here.
+        located = [each for each in self._found if each.paths] or self._found
+        for each in (each for each in self._found if each not in located):
+            level = logging.INFO if re.match("https?:", each.items[0].name) else logging.WARNING
+            logger.log(level, "Not read, as none of its photos is here: %s", each.described())
+        parts = {part for each in located for part in each.table.parts if part != each.table.path}
+        located = [e for e in located if e.table.path not in parts or standing(e) < Standing.LABELS]
+        chosen = preferred(located, self._source)
+        for each in chosen:
+            each.settle()
+        select(chosen, self._options)
+        for each in chosen:
+            for item in each.items:
+                if item.problem or not item.name:
+                    each.skip(item, item.problem if item.name else "The row names no image.")
+            each.items = [item for item in each.items if item.path and item.captions]
+        if all(standing(e) == Standing.LABELS and not e.captions.has_sentences for e in chosen):
+            logger.warning(
+                "Found nothing that is called a caption or reads as one, and took %s\n"
+                "If that is wrong, name the captions with --caption-column.",
+                chosen[0].described(),
+            )
+        return chosen
+
+    def _apply_split_lists(self, chosen: Sequence[Annotations], tables: Sequence[Table]) -> None:
+        read = {(each.table.path, each.table.name) for each in chosen}
         lists = SplitLists(self._source)
-        used = [table for table in spare if lists.add(table, self._photos.near(table.path))]
-        for table in used:
-            self._problems.pop(table.key, None)
+        for table in (table for table in tables if (table.path, table.name) not in read):
+            if lists.add(table, self._photos.near(table.path)):
+                self.files_used.append(table.path)
         for each in chosen:
             lists.apply(each)
-        return used
+            if item := next((i for i in each.items if i.split not in (*SPLITS, None)), None):
+                raise CaptionError(
+                    f"{each.table}, {item.place}: the split {item.split!r:.80}, from "
+                    f"{item.split_origin}, is not train, val or test. Correct it, or put every "
+                    "image in one split with `prepare --split train`."
+                )
 
-    def _account(self, listing: Listing | None, chosen: Sequence[Annotations]) -> None:
+    def _no_captions(self) -> CaptionError:
+        if not self._source.is_dir():
+            return NotAnnotations(self._problems.get(self._source, f"{self._source} is empty."))
+        problems = [*self._problems.values(), *filter(None, map(unreadable_format, self._files))]
+        problems = list(dict.fromkeys(problems)) or [_some("Files not used", self._files)]
+        return CaptionError(
+            f"Found no captions in {self._source}. It needs a table, a workbook or JSON that names "
+            "photos and has their captions, a .txt file beside each photo, or descriptions in the "
+            "photos' metadata." + "".join(f"\n  {each}" for each in problems[:_SHOWN] if each)
+        )
+
+    def _account(self, chosen: Sequence[Annotations]) -> None:
         """Names every file and photo that nothing else has mentioned."""
-        if not listing:
-            accounting.log_unused(list(self._problems.values()), [])
-            return
-        mentioned = {*self.files_used, *(path for path, _ in self._problems)}
-        mentioned.update(each.table.path for each in self._found)
-        files = [path for path in listing.files if path not in mentioned]
         captioned, root = set().union(*(each.paths for each in chosen)), self._source.resolve()
-        photos = [name for name in listing.photos if f"{root}/{name}" not in captioned]
-        per_photo = next((each for each in chosen if each.table.path.is_dir()), None)
-        if per_photo:
-            per_photo.skipped += self._without_partner(listing, photos, per_photo)
-        problems = list(self._problems.values())
+        photos = [name for name in self._names if f"{root}/{name}" not in captioned]
+        used = {*self.files_used, *(p for each in self._found for p in each.table.parts)}
+        used.update(each.table.path for each in self._found)
+        files = [path for path in self._files if path not in used]
+        problems = {path: self._problems[path] for path in files if path in self._problems}
         if len(photos) > len(captioned):  # Their captions may be in a file that cannot be read.
-            problems += filter(None, map(unreadable_format, files))
-        accounting.log_unused(problems, files)
-        if not per_photo:
-            accounting.log_uncaptioned(photos, len(captioned))
-
-    def _without_partner(
-        self, listing: Listing, photos: Sequence[str], table: Annotations
-    ) -> list[Skipped]:
-        """The photos that have no file of captions, and the text files that have no photo."""
-        listed = {item.source.rpartition(" (")[0] or item.source for item in table.skipped}
-        listed.update(item.name for item in table.items)
-        reason = "no .txt file beside it" if listing.text_sidecars else "no caption"
-        skipped = [
-            Skipped(name, f"The image has {reason}.") for name in photos if name not in listed
-        ]
-        for path in listing.texts if listing.text_sidecars else ():
-            if self._problems.pop((path, ""), None):
-                name = path.relative_to(self._source).as_posix()
-                skipped.append(Skipped(name, "The image file of this name is missing."))
-        return skipped
+            problems |= {path: each for path in files if (each := unreadable_format(path))}
+        if per_photo := next((each for each in chosen if each.table.path.is_dir()), None):
+            known = {item.source.rpartition(" (")[0] or item.source for item in per_photo.skipped}
+            bare = (name for name in photos if name not in known)
+            per_photo.skipped += [Skipped(name, "The image has no caption.") for name in bare]
+            for path in [path for path in problems if _holds_lines(path)]:
+                per_photo.skipped.append(Skipped(self._name(path), "No image has this name."))
+                del problems[path]
+        elif photos:
+            level = logging.WARNING if len(photos) > len(captioned) else logging.INFO
+            logger.log(level, "%s", _some("Photos that have no caption", photos))
+        for problem in list(problems.values())[:_SHOWN]:
+            logger.warning("Not read: %s", problem.partition(" Choose one:")[0])
+        if files:
+            logger.info("%s", _some("Files not used", files))
 
 
-def _keys(table: Table, alone: Annotations | None) -> list[str]:
-    """A table whose `image` field leads to photos is not to be joined by its rows' numbers."""
-    is_settled = alone and alone.paths and photo_name(alone.photo.field) < PhotoName.ID
-    return [alone.photo.field] if alone and is_settled else table.fields
+def _some(what: str, paths: Sequence[Path | str]) -> str:
+    names = ", ".join(Path(path).name for path in paths[:_SHOWN])
+    more = f" and {len(paths) - _SHOWN:,} more" if paths[_SHOWN:] else ""
+    return f"{what}: {names}{more}." if paths else ""
+
+
+def _may_go_with(source: Path, other: Path) -> bool:
+    """Whether a file's name suggests that it lists the splits, or that its lines are parallel."""
+    is_twin = other.name.partition(".")[0] == source.name.partition(".")[0]
+    is_lines = _holds_lines(other) and (is_twin or bool(split_within(other.name)))
+    return is_lines or "split" in other.stem.lower()
 
 
 def _holds_lines(path: Path) -> bool:
     suffix = content_suffix(path)
     return suffix in TEXT_SUFFIXES or bool(_LANGUAGE_SUFFIX.fullmatch(suffix))
-
-
-def _may_hold_captions(path: Path) -> bool:
-    is_known = content_suffix(path) in SUFFIXES or _holds_lines(path)
-    return is_known and path.is_file()
 
 
 def _is_ours(path: Path) -> bool:

@@ -5,34 +5,30 @@ from __future__ import annotations
 import logging
 import os
 import posixpath
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.accounting import are_shards, log_summary, two_answers
-from keras_caption.readers.annotations import Annotations, CaptionReader, Item
-from keras_caption.readers.columns import (
-    Field,
-    choose_split,
-    label,
-    listed,
-    photo_by_name,
-    sample_fields,
-)
-from keras_caption.readers.conventions import KEY, is_missing, leaf, split_within, without_number
+from keras_caption.readers.annotations import Annotations, Item, select
+from keras_caption.readers.columns import listed, photo_by_name, sample_fields
+from keras_caption.readers.conventions import leaf, split_within
 from keras_caption.readers.discovery import Search
 from keras_caption.readers.formats import read_tables
 from keras_caption.readers.lookup import Photos, is_absolute
+from keras_caption.readers.precedence import are_shards, two_answers
 from keras_caption.readers.schema import Example, NotAnnotations, Options, Table, collector_paused
 from keras_caption.readers.splits import split_by_photo_paths
 from keras_caption.storage.manifest import SPLITS, Skipped, is_prepared, shard_files
-
-_Mention = tuple[Annotations, Item]
-
+from keras_caption.text.wrappers import unwrapped
 
 logger = logging.getLogger(__name__)
+
+MAX_CAPTION_CHARACTERS = 2000
+
+_SHOWN = 6
+_Mention = tuple[Annotations, Item]
 
 
 @collector_paused()
@@ -43,137 +39,190 @@ def read_source(
 
     The files that gave captions or splits are added to `files_used`.
     """
-    photos = Photos(source, options.images)
-    search = Search(source, photos, options)
-    tables = _run(search, source)
-    if files_used is not None:
-        files_used += search.files_used
-    split_by_photo_paths([i for each in tables for i in each.items if i.path], photos.top)
-    skipped = [item for each in tables for item in each.skipped]
-    mentions: dict[str, list[_Mention]] = {}
-    for each in tables:
-        for item in each.items:
-            if item.path:
-                mentions.setdefault(item.path, []).append((each, item))
-    kept = {path: _in_one_split(group, skipped) for path, group in mentions.items()}
-    examples = [_example(path, group) for path, group in kept.items()]
-    log_summary(tables, [_deciding(group) for group in kept.values()])
-    return _with_distinct_names(examples), skipped
-
-
-def _run(search: Search, source: Path) -> list[Annotations]:
     if not source.exists():
         raise CaptionError(f"{source} does not exist. Give a folder or an annotation file.")
+    photos = Photos(source, options.images)
+    search = Search(source, photos, options)
     try:
-        return search.run()
+        tables = search.run()
     except CaptionError:
         if not (source.is_dir() and shard_files(source)):
             raise
-    if is_prepared(source):
-        raise CaptionError(f"{source} is already prepared. Give it to `train` or `evaluate`.")
-    raise CaptionError(f"Preparing {source} was interrupted. Run the same `prepare` again.")
+        raise CaptionError(
+            f"{source} is already prepared. Give it to `train` or `evaluate`."
+            if is_prepared(source)
+            else f"Preparing {source} was interrupted. Run the same `prepare` again."
+        ) from None
+    if files_used is not None:
+        files_used += search.files_used
+    mentions = [(each, item) for each in tables for item in each.items if item.path]
+    split_by_photo_paths([item for _, item in mentions], photos.top)
+    skipped = list({item: None for each in tables for item in each.skipped})
+    by_path: dict[str, list[_Mention]] = defaultdict(list)
+    for each, item in mentions:
+        by_path[item.path or ""].append((each, item))
+    examples = [_example(group, skipped, tables, source) for group in by_path.values()]
+    examples = _grouped(_with_distinct_names(examples), mentions)
+    _log(tables, "captions")
+    splits = Counter(
+        f"{i.split} from {i.split_origin}" for (_, i), *_ in by_path.values() if i.split
+    )
+    if shown := [f"{count:,} {origin}" for origin, count in splits.most_common(_SHOWN)]:
+        logger.info("Splits: %s%s.", "; ".join(shown), "; ..." * (len(splits) > _SHOWN))
+    return with_checked_captions(examples, skipped, options), skipped
 
 
-def _deciding(mentions: list[_Mention]) -> Item:
-    """The mention whose split counts: a photo that was trained on is never tested on."""
-    return min((item for _, item in mentions), key=lambda i: [*SPLITS, None].index(i.split))
-
-
-def _in_one_split(mentions: list[_Mention], skipped: list[Skipped]) -> list[_Mention]:
-    split, kept = _deciding(mentions).split, []
-    for table, item in mentions:
-        if item.split in (split, None):
-            kept.append((table, item))
-        else:
-            reason = f"The image is in {split} too, so its {item.split} captions are left out."
-            skipped.append(Skipped(item.name, reason))
+def with_checked_captions(
+    examples: Sequence[Example], skipped: list[Skipped], options: Options
+) -> list[Example]:
+    """Takes off the wrappers, and adds to `skipped` the captions that are empty or too long."""
+    kept = []
+    groups = unwrapped([example.captions for example in examples], "captions", options.wrappers)
+    for example, texts in zip(examples, groups, strict=True):
+        captions = tuple(text for text in texts if 0 < len(text) <= MAX_CAPTION_CHARACTERS)
+        if (longest := max(map(len, texts), default=0)) > MAX_CAPTION_CHARACTERS:
+            reason = f"A caption has {longest} characters; the limit is {MAX_CAPTION_CHARACTERS}."
+            skipped.append(Skipped(example.name, f"{reason} Shorten it."))
+        elif not captions:
+            skipped.append(Skipped(example.name, "The image has no caption."))
+        if captions:
+            kept.append(replace(example, captions=captions))
     return kept
 
 
-def _example(path: str, mentions: list[_Mention]) -> Example:
-    table, first = mentions[0]
-    by_table: dict[Annotations, list[str]] = {}
+def _example(
+    mentions: list[_Mention], skipped: list[Skipped], tables: Sequence[Annotations], source: Path
+) -> Example:
+    """One photo from all that mention it. If it is trained on, it is never tested on."""
+    split = min((item.split for _, item in mentions), key=[*SPLITS, None].index)
+    for name, other in {
+        (i.name, i.split): None for _, i in mentions if i.split not in (split, None)
+    }:
+        reason = f"The image is in {split} too, so its {other} captions are left out."
+        skipped.append(Skipped(name, reason))
+    mentions = [(each, item) for each, item in mentions if item.split in (split, None)]
+    answers: dict[tuple[str | None, str | None], dict[Annotations, list[str]]] = defaultdict(dict)
     for each, item in mentions:
-        by_table.setdefault(each, []).extend(item.captions)
-    captions = by_table.pop(table)
-    for other, more in by_table.items():
-        if sorted(more) != sorted(captions):
-            if not are_shards(table, other):
-                raise two_answers(table, other, first.name)
-            captions += more
-    name = posixpath.basename(first.name) if is_absolute(first.name) else first.name
-    image_id = name if first.image_id is None else first.image_id
+        texts = answers[item.language, item.task if len(tables) > 1 else None].setdefault(each, [])
+        # Some sets repeat a photo's whole list of captions in each of its rows.
+        if len(item.captions) == 1 or texts != item.captions:
+            texts += item.captions
+    captions = []
+    for (table, texts), *others in (by_table.items() for by_table in answers.values()):
+        for other_table, more in (each for each in others if sorted(each[1]) != sorted(texts)):
+            if not are_shards(table, other_table):
+                raise two_answers(table, other_table, tables, source)
+            texts = texts + more
+        captions += texts
+    first = mentions[0][1]
+    name, path = (
+        posixpath.basename(first.name) if is_absolute(first.name) else first.name,
+        first.path or "",
+    )
     if packed := first.packed:
         size, changed = packed.size, packed.version
     else:
         stat = Path(path).stat()
         size, changed = stat.st_size, (stat.st_mtime_ns, stat.st_ctime_ns)
-    split = _deciding(mentions).split
+    image_id = name if first.image_id is None else first.image_id
     return Example(name, image_id, tuple(captions), split, path, size, changed, packed)
 
 
 def _with_distinct_names(examples: list[Example]) -> list[Example]:
     """Namesakes get their folders into their names, and a split's ids never repeat."""
     names = Counter(example.name for example in examples)
-    if namesakes := [example.path for example in examples if names[example.name] > 1]:
-        top = os.path.commonpath([*namesakes, *(e.path for e in examples)])
-        examples = [_renamed(e, top) if names[e.name] > 1 else e for e in examples]
+    top = os.path.commonpath([e.path for e in examples]) if len(names) < len(examples) else ""
+    for index, example in enumerate(examples):
+        if names[example.name] > 1:
+            name = os.path.relpath(example.path, top)
+            image_id = name if example.image_id == example.name else example.image_id
+            examples[index] = replace(example, name=name, image_id=image_id)
     ids = Counter((example.split, example.image_id) for example in examples)
     return [replace(e, image_id=e.name) if ids[e.split, e.image_id] > 1 else e for e in examples]
 
 
-def _renamed(example: Example, top: str) -> Example:
-    name = os.path.relpath(example.path, top)
-    image_id = name if example.image_id == example.name else example.image_id
-    return replace(example, name=name, image_id=image_id)
+def _grouped(examples: list[Example], mentions: Sequence[_Mention]) -> list[Example]:
+    """Photos that share a row, also by way of a third, become a group that has one split."""
+    rows: dict[tuple[Annotations, str], str | None] = {}
+    groups: dict[str | None, set[str | None]] = {}
+    for each, item in (mention for mention in mentions if mention[1].shares_row):
+        pair = rows.setdefault((each, item.place), item.path), item.path
+        small, large = sorted((groups.setdefault(path, {path}) for path in pair), key=len)
+        if small is not large:
+            large |= small
+            groups |= dict.fromkeys(small, large)
+    by_path: dict[str | None, Example] = {example.path: example for example in examples}
+    divided = []
+    for paths in {id(group): group for group in groups.values()}.values():
+        members = [by_path[path] for path in paths]
+        name, named = min(e.name for e in members), {e.split for e in members} - {None}
+        split = min(named, key=[*SPLITS, None].index, default=None)
+        by_path |= {e.path: replace(e, group=name, split=e.split or split) for e in members}
+        divided += [name] * (len(named) > 1)
+    if divided:
+        logger.warning(
+            "Your splits divide the photos of %d rows, such as that of %s. Photos that share a row "
+            "share a caption, so scores on the held-out ones will be too high.",
+            *(len(divided), divided[0]),
+        )
+    return list(by_path.values())
+
+
+def _log(tables: Sequence[Annotations], role: str) -> None:
+    for each in tables[:_SHOWN]:
+        logger.info("Read %s", each.described(role))
+    if tables[_SHOWN:]:
+        logger.info("Read %d more tables.", len(tables) - _SHOWN)
+    if unused := list({name: None for each in tables for name in each.unused}):
+        logger.info("Fields not used: %s.", listed(unused))
+
+
+def read_each(
+    tables: Sequence[Table], read: Callable[[Table], Annotations], options: Options, role: str
+) -> list[Annotations]:
+    """Reads every table of a file that can be, which must be at least one, without its photos."""
+    found, problems = [], []
+    for table in tables:
+        try:
+            found.append(read(table))
+        except NotAnnotations as error:
+            problems.append(error)
+    if not found:
+        raise problems[0]
+    for problem in problems:
+        logger.warning("Not read: %s", problem)
+    for each in found:
+        each.settle()
+    select(found, options)
+    _log(found, role)
+    return found
 
 
 @collector_paused()
 def read_scenes(path: Path, options: Options) -> list[tuple[str, ...]]:
     """The captions of each unseen photo, in the file's order."""
-    scenes, problems = [], []
-    for table in read_tables(path, options, photos=False):
-        try:
-            scenes += _scenes(table, options)
-        except NotAnnotations as error:
-            problems.append(str(error))
-    if not scenes:
-        raise CaptionError(problems[0] if problems else f"{path} has no captions to train on.")
-    return scenes
 
+    def read(table: Table) -> Annotations:
+        fields = sample_fields(table)
+        scene = next((name for name in table.fields if leaf(name) in ("scene", "sceneid")), None)
+        photo = photo_by_name(table, fields, scene or table.id_field)
+        return Annotations(table, fields, photo, options)
 
-def _scenes(table: Table, options: Options) -> list[tuple[str, ...]]:
-    fields = sample_fields(table)
-    scene = table.id_field or _scene_field(fields)
-    split = choose_split(fields, scene)
-    reader = CaptionReader(table, fields, [scene, *split.fields], options)
-    # A file that the user names is wanted whatever it is called, but its parts keep their splits.
-    section = split_within(table.name)
-    scenes: dict[str | int, list[str]] = {}
-    held_out = unusable = 0
-    for number, record in enumerate(filter(reader.wants, table.records)):
-        if ((split.fields and split.of(record, table)) or section) in ("val", "test"):
-            held_out += 1
-            continue
-        captions, problems = reader.read(record)
-        unusable += len(problems)
-        if captions:
-            name = without_number(record.text(scene))
-            scenes.setdefault(number if is_missing(name) else name, []).extend(captions)
-    if scenes:
-        grouped = f", scenes from {label(scene)}" if scene else ""
-        first = next(iter(scenes.values()))[0]
-        logger.info("Read %s: captions from %s%s.\n    %.120r", table, reader, grouped, first)
-        if reader.unused:
-            logger.info("Fields not used: %s.", listed(reader.unused))
+    scenes: dict[tuple[str, str | int], list[str]] = defaultdict(list)
+    held_out = 0
+    for each in read_each(read_tables(path, options, photos=False), read, options, "captions"):
+        for number, item in enumerate(each.items):
+            # The file is wanted whatever its name, but its parts keep their splits.
+            if (item.split or split_within(each.table.name)) in ("val", "test"):
+                held_out += 1
+            elif item.captions:
+                scenes[each.table.name, item.name or number] += item.captions
+    groups = unwrapped(list(scenes.values()), "captions", options.wrappers)
+    kept = [tuple(t for t in texts if 0 < len(t) <= MAX_CAPTION_CHARACTERS) for texts in groups]
     if held_out:
-        logger.warning("Left out %d records of %s that are for val or test.", held_out, table)
-    if unusable:
-        logger.warning("Left out %d empty, rejected or over-long captions of %s.", unusable, table)
-    return list(map(tuple, scenes.values()))
-
-
-def _scene_field(fields: Sequence[Field]) -> str | None:
-    named = [field for field in fields if leaf(field.name) in ("scene", "sceneid")]
-    found = named or photo_by_name(fields) or [field for field in fields if field.name == KEY]
-    return found[0].name if found else None
+        logger.warning("Left out %d records of %s that are for val or test.", held_out, path)
+    if unusable := sum(map(len, groups)) - sum(map(len, kept)):
+        logger.warning("Left out %d empty or over-long captions of %s.", unusable, path)
+    if not any(kept):
+        raise CaptionError(f"{path} has no captions to train on.")
+    return list(filter(None, kept))

@@ -11,22 +11,10 @@ from typing import Any
 
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import is_image_name
-from keras_caption.readers.conventions import content_suffix, split_named, without_excel_escapes
-from keras_caption.readers.delimited import (
-    IDENTIFIED,
-    NAMED,
-    NAMES,
-    NUMBERED,
-    ROWS_SAMPLED,
-    as_records,
-    field_names,
-    find_start,
-    plain_lines,
-    read_delimited,
-    sniff,
-)
+from keras_caption.readers.conventions import content_suffix, split_named
+from keras_caption.readers.delimited import find_start, grid_table, text_table
 from keras_caption.readers.joins import linked
-from keras_caption.readers.json_tables import is_json, json_tables, parse_json
+from keras_caption.readers.json_tables import JSON_SUFFIXES, is_json, json_tables
 from keras_caption.readers.packed import Spool, read_parquet, read_tar
 from keras_caption.readers.schema import (
     MAX_RECORDS,
@@ -42,11 +30,10 @@ MAX_UNPACKED_BYTES = 100 * 10**6
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
-_TABLES = (".csv", ".tsv")
-_JSON = (".json", ".jsonl", ".ndjson")
 _TARS = (".tar", ".tgz")
 SHARD_SUFFIXES = (".parquet", *_TARS)
-SUFFIXES = (".txt", ".token", *_JSON, *_TABLES, *_WORKBOOKS, *_OTHER_WORKBOOKS, *SHARD_SUFFIXES)
+_TABLES = (".txt", ".token", ".csv", ".tsv", *_WORKBOOKS, *_OTHER_WORKBOOKS)
+SUFFIXES = (*_TABLES, *JSON_SUFFIXES, *SHARD_SUFFIXES)
 _DOCUMENTS = (".doc", ".docx", ".odt", ".pdf", ".rtf")
 _STORES = (".db", ".sqlite", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".pickle", ".pkl", ".tfrecord")
 _REMEDIES = {
@@ -81,12 +68,17 @@ def read_tables(
         tables = read_workbook(path, options)
     elif not (text := read_text(path, options.encoding)) or text.isspace():
         tables = []
+    elif text.count("\0") > len(text) // 4:
+        raise NotAnnotations(
+            f"{path} is not text, nor any other format that is read. Export its content as CSV. "
+            "If it is text after all, name its encoding, as in --encoding utf-16-le."
+        )
     elif is_json(text, path):
-        tables = json_tables(parse_json(text, path), path)
+        tables = json_tables(text, path)
     elif text.count("\n") > MAX_RECORDS:
         raise CaptionError(f"{path} has more than {MAX_RECORDS:,} lines. Divide it.")
     else:
-        tables = [_text_table(text, path, options, photos)]
+        tables = [text_table(text, path, options, photos)]
     if tables := [table for table in linked(tables) if table.records]:
         return tables
     raise NotAnnotations(f"{path} is empty or holds no records. Add a row for each caption.")
@@ -97,32 +89,6 @@ def unreadable_format(path: Path) -> str | None:
     suffix = content_suffix(path)
     remedy = next((remedy for suffixes, remedy in _REMEDIES.items() if suffix in suffixes), None)
     return remedy and f"{path} is a {suffix} file, which cannot be read. {remedy}"
-
-
-def _text_table(text: str, path: Path, options: Options, photos: bool) -> Table:
-    """Tries the layouts that leave the least doubt first."""
-    first = text.lstrip()[:10_000].partition("\n")[0]
-    layout = sniff(text, options)
-    if NUMBERED.fits(text) and not (layout and layout.is_more_than_two_columns):
-        return NUMBERED.read(text, path)
-    is_table = photos or content_suffix(path) in _TABLES
-    if layout and not is_table and layout.header and layout.header[0] not in first:
-        layout = None  # Among plain captions, one may look like a header.
-    if layout and layout.is_certain:
-        return read_delimited(text, layout, path)
-    for form in (NAMED, NAMES, IDENTIFIED) if photos else (NAMED,):
-        # `7<TAB>A dog` is a line of this form, but also a row under a header.
-        is_headed = form is IDENTIFIED and layout and layout.header and not form.fits(first)
-        if form.fits(text) and not is_headed:
-            return form.read(text, path)
-    if layout and (is_table or layout.separator == "\t"):
-        return read_delimited(text, layout, path)
-    if not photos:
-        return plain_lines(text, path, quoted=is_table)
-    raise NotAnnotations(
-        f"{path} has no image and caption columns; it begins {first!r:.80}. Give it the "
-        "header `image,caption`, or name its own with --image-column and --caption-column."
-    )
 
 
 def read_workbook(path: Path, options: Options) -> list[Table]:
@@ -176,16 +142,15 @@ def _table(sheet: Any, path: Path, options: Options) -> Table | None:
     rows = [(number, row) for number, row in enumerate(cells, 1) if any(map(str.strip, row))]
     if not rows:
         return None
-    header, start, _ = find_start([row for _, row in rows[:ROWS_SAMPLED]], options)
-    fields = field_names(header, sheet.max_column)
-    data = ((f"{sheet.title} row {number}", row) for number, row in rows[start:] if row != header)
-    return Table(path, as_records(data, fields), sheet.title, fields)
+    header, start, _ = find_start([row for _, row in rows], options)
+    data = ((f"{sheet.title} row {number}", row) for number, row in rows[start:])
+    return grid_table(path, header, data, sheet.title)
 
 
 def _text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None else without_excel_escapes(str(value))
+    return "" if value is None else str(value)
 
 
 def parallel_table(names: Path, texts: Sequence[Path], options: Options) -> Table | None:

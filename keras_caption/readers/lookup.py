@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import filecmp
 import functools
 import os
@@ -10,9 +9,8 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import unquote
 
 from keras_caption.images.folders import visible_files
@@ -21,13 +19,15 @@ from keras_caption.readers.conventions import split_within, unguarded
 from keras_caption.storage.manifest import Skipped
 
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|labels?|splits?|.*text", re.IGNORECASE)
-_ABSOLUTE = re.compile(r"/|\w+:/")
 # Label Studio puts this before the name of every photo that is uploaded to it.
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
+# COCO's id 9 means `000000000009.jpg`, and spreadsheets drop leading zeros.
 PADDED_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 
 # A photo's name, and its split if that is known.
 Wanted = tuple[str, str | None]
+# Gives each name its photo, or the reason why it has none.
+Finder = Callable[[Sequence[Wanted]], Sequence[str | Skipped]]
 
 
 def clean_name(name: str) -> str:
@@ -37,7 +37,7 @@ def clean_name(name: str) -> str:
 
 
 def is_absolute(name: str) -> bool:
-    return bool(_ABSOLUTE.match(name))
+    return bool(re.match(r"/|\w+:/", name))
 
 
 def without_raw_twins(paths: Sequence[str]) -> list[str]:
@@ -46,122 +46,88 @@ def without_raw_twins(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if not is_raw_name(path) or path.rpartition(".")[0] not in stems]
 
 
-class Finder(Protocol):
-    """Gives each name its photo. `remedy` is for a table of which no field leads to any."""
-
-    remedy: str
-
-    def find(self, wanted: Sequence[Wanted]) -> list[str | Skipped]: ...
-
-
-class NameIndex(abc.ABC):
-    """Looks a name up as it is, then in any folder, ignoring case and a missing extension."""
-
-    @abc.abstractmethod
-    def _paths(self) -> Iterable[str]: ...
-
-    @abc.abstractmethod
-    def _exact(self, name: str) -> str | None: ...
-
-    @abc.abstractmethod
-    def _one(self, paths: list[str], name: str, split: str | None) -> str | Skipped:
-        """Chooses among the paths that fit a name equally well."""
-
-    def find(self, wanted: Sequence[Wanted]) -> list[str | Skipped]:
-        """Takes a table's names together, because they show whether its folders are real."""
-        matches = [self._matches(name) for name, _ in wanted]
-        if any(paths and not agrees for paths, agrees in matches):
-            written = _WrittenFolders([name for name, _ in wanted], matches)
-            matches = [
-                (paths if agrees or written.may_have_moved(name, self._folders) else [], True)
-                for (name, _), (paths, agrees) in zip(wanted, matches, strict=True)
-            ]
-        return [self._one(paths, *each) for each, (paths, _) in zip(wanted, matches, strict=True)]
-
-    def _matches(self, name: str) -> tuple[list[str], bool]:
-        """The files of that name whose folders agree best with it, and whether they do at all."""
-        for spelling in spellings(name) if name else ():
-            if path := self._exact(spelling):
-                return [path], True
-            *folders, base = _folded(spelling).split("/")
-            if paths := self._by_name.get(base) or self._by_number.get(base):
-                shared = [_shared_ending(folders, _folded(p).split("/")[:-1]) for p in paths]
-                most = max(shared)
-                best = [path for path, count in zip(paths, shared, strict=True) if count == most]
-                return best, bool(most) or not folders
-        return [], True
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
-        for path in self._paths():
-            base = _folded(posixpath.basename(path))
-            paths[base].append(path)
-            if is_image_name(base):
-                paths[base.rpartition(".")[0]].append(path)
-        return paths
-
-    @functools.cached_property
-    def _by_number(self) -> dict[str, list[str]]:
-        """COCO's id 9 means `000000000009.jpg`, and spreadsheets drop leading zeros."""
-        paths: dict[str, list[str]] = defaultdict(list)
-        for name, named in self._by_name.items():
-            if match := PADDED_NUMBER.fullmatch(name):
-                paths[match[1]] += named
-        return paths
-
-    @functools.cached_property
-    def _folders(self) -> set[str]:
-        return {_parent(path) for paths in self._by_name.values() for path in paths}
+def spellings(name: str) -> list[str]:
+    """The name, then what is left of it without the marks of a URL, a tool or a spreadsheet."""
+    address = re.sub(r"^.*/\?d=|^file:/+(?=/)", "", unguarded(name))
+    bare = clean_name(unquote(address.partition("?")[0]))
+    return list(filter(None, dict.fromkeys([name, bare, _UPLOAD_PREFIX.sub("", bare)])))
 
 
-class PhotoFolder(NameIndex):
-    """The photos in a folder and below it."""
+class NameIndex:
+    """Finds paths by their last part, in any case, with or without extension and leading zeros."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.folders: set[str] = set()
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._by_number: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            *folders, base = _parts(path)
+            self.folders.update(folders[-1:])
+            for name in {base, base.rpartition(".")[0] if is_image_name(base) else base}:
+                self._by_name[name].append(path)
+                if number := PADDED_NUMBER.fullmatch(name):
+                    self._by_number[number[1]].append(path)
+
+    def matches(self, name: str) -> tuple[list[str], bool]:
+        """The paths whose folders agree best with the name's, and whether they do at all."""
+        *folders, base = _parts(name)
+        paths = self._by_name.get(base) or self._by_number.get(base, [])
+        shared = [len(os.path.commonprefix([folders[::-1], _parts(p)[-2::-1]])) for p in paths]
+        most = max(shared, default=0)
+        best = [path for path, count in zip(paths, shared, strict=True) if count == most]
+        return best, bool(most) or not folders
+
+
+class PhotoFolder:
+    """The photos in a folder and below it. It is listed only if a name is no path from it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def _paths(self) -> Iterable[str]:
-        files = visible_files(self._root)
-        return (str(path) for path in files if is_image_name(path.name) and path.is_file())
+    def find(self, wanted: Sequence[Wanted]) -> list[str | Skipped]:
+        """A name's folders are ignored only if those of a whole table are from another computer.
 
-    def _exact(self, name: str) -> str | None:
-        path = posixpath.join(self._root, name)
-        # Path.is_file raises on an over-long name.
-        return posixpath.normpath(path) if os.path.isfile(path) else None  # noqa: PTH113
+        So a missing 2023/1.jpg is not 2024/1.jpg.
+        """
+        matches = {name: self._matches(name) for name, _ in wanted}
+        written = {tuple(_parts(name)): match for name, match in matches.items() if "/" in name}
+        are_real = any(paths and agrees for paths, agrees in written.values())
+        are_real |= len({parts[-1] for parts in written}) < len(written)
+        found = []
+        for name, split in wanted:
+            paths, agrees = matches[name]
+            if not agrees and (are_real or set(_parts(name)[-2:-1]) & self._index.folders):
+                paths = []
+            found.append(self._one(paths, name, split))
+        return found
+
+    @functools.cached_property
+    def _index(self) -> NameIndex:
+        files = visible_files(self._root)
+        return NameIndex(str(path) for path in files if is_image_name(path.name) and path.is_file())
+
+    def _matches(self, name: str) -> tuple[list[str], bool]:
+        for spelling in spellings(name):
+            # Path.is_file raises on an over-long name.
+            if os.path.isfile(path := posixpath.join(self._root, spelling)):  # noqa: PTH113
+                return [posixpath.normpath(path)], True
+            if (match := self._index.matches(spelling))[0]:
+                return match
+        return [], True
 
     def _one(self, paths: list[str], name: str, split: str | None) -> str | Skipped:
-        if len(paths) > 1:
-            paths = without_raw_twins(paths)
-        if len(paths) > 1 and split:
-            paths = [p for p in paths if split in map(split_within, self._parts(p))] or paths
-        if not paths:
-            return Skipped(name, "The image file is missing.")
+        if len(paths) < 2:
+            return paths[0] if paths else Skipped(name, "The image file is missing.")
+        inside = {path: os.path.relpath(path, self._root) for path in without_raw_twins(paths)}
+        of_split = [p for p in inside if split and split in map(split_within, inside[p].split("/"))]
+        first, *others = of_split or inside
         # Kaggle's Flickr30k holds every photo twice.
-        if other := next((p for p in paths[1:] if not filecmp.cmp(paths[0], p, False)), None):
-            first, second = ("/".join(self._parts(path)) for path in (paths[0], other))
+        if other := next((path for path in others if not filecmp.cmp(first, path, False)), None):
             advice = "Write it in full, or use --images."
-            return Skipped(name, f"The name fits both {first} and {second}. {advice}")
-        return paths[0]
-
-    def _parts(self, path: str) -> tuple[str, ...]:
-        return Path(path).relative_to(self._root).parts
-
-
-class PhotoFinder:
-    """Uses the nearest folder that has any of a table's photos, so that namesakes stay out."""
-
-    remedy = "Give their folder with --images, or name the column with --image-column."
-
-    def __init__(self, folders: Sequence[PhotoFolder]) -> None:
-        self._folders = folders
-
-    def find(self, wanted: Sequence[Wanted]) -> list[str | Skipped]:
-        for folder in self._folders:
-            found = folder.find(wanted)
-            if any(isinstance(path, str) for path in found):
-                break
-        return found
+            return Skipped(
+                name, f"The name fits both {inside[first]} and {inside[other]}. {advice}"
+            )
+        return first
 
 
 class Photos:
@@ -172,47 +138,21 @@ class Photos:
         self._is_given = images is not None
         self._folder = functools.cache(PhotoFolder)
 
-    def near(self, annotations: Path) -> PhotoFinder:
+    def near(self, annotations: Path) -> Finder:
+        """Uses the nearest folder that has any of a table's photos, so that namesakes stay out."""
         own = (annotations if annotations.is_dir() else annotations.parent).resolve()
         above = [own.parent] if _ANNOTATION_FOLDER.fullmatch(own.name) else []
-        roots = [self.top] if self._is_given else dict.fromkeys([own, *above, self.top])
-        return PhotoFinder([self._folder(root) for root in roots])
+
+        def find(wanted: Sequence[Wanted]) -> list[str | Skipped]:
+            for root in [self.top] if self._is_given else dict.fromkeys([own, *above, self.top]):
+                found = self._folder(root).find(wanted)
+                if any(isinstance(path, str) for path in found):
+                    break
+            return found
+
+        return find
 
 
-class _WrittenFolders:
-    """What a table's names say about its folders: a missing 2023/1.jpg is not 2024/1.jpg."""
-
-    def __init__(self, names: list[str], matches: list[tuple[list[str], bool]]) -> None:
-        self._by_base: dict[str, set[str]] = defaultdict(set)
-        self._are_real = False
-        for name, (paths, agrees) in zip(names, matches, strict=True):
-            if "/" in name:
-                folder, base = posixpath.split(_folded(name))
-                self._by_base[base].add(folder)
-                self._are_real |= bool(paths) and agrees
-
-    def may_have_moved(self, name: str, on_disk: set[str]) -> bool:
-        """Whether the name's folder is from another time or computer, and so says nothing."""
-        is_reused = len(self._by_base[posixpath.basename(_folded(name))]) > 1
-        return not (self._are_real or is_reused or _parent(name) in on_disk)
-
-
-def spellings(name: str) -> Iterator[str]:
-    """The name, then what is left of it without the marks of a URL, a tool or a spreadsheet."""
-    yield name
-    address = re.sub(r"^.*/\?d=|^file:/+(?=/)", "", unguarded(name))
-    bare = clean_name(unquote(address.partition("?")[0]))
-    yield from filter(name.__ne__, dict.fromkeys([bare, _UPLOAD_PREFIX.sub("", bare)]))
-
-
-def _parent(path: str) -> str:
-    return _folded(posixpath.basename(posixpath.dirname(path)))
-
-
-def _shared_ending(first: list[str], second: list[str]) -> int:
-    return len(os.path.commonprefix([first[::-1], second[::-1]]))
-
-
-def _folded(name: str) -> str:
+def _parts(name: str) -> list[str]:
     # macOS stores accents decomposed, and spreadsheets composed.
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", name).casefold().split("/")

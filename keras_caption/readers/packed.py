@@ -6,20 +6,20 @@ import functools
 import hashlib
 import os
 import posixpath
+import re
 import tarfile
 import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 from keras_caption.errors import CaptionError
-from keras_caption.images.photos import PhotoError, is_image_name, open_photo
-from keras_caption.readers.columns import listed
+from keras_caption.images.photos import is_image_name
+from keras_caption.readers.cells import Flattener
 from keras_caption.readers.conventions import PhotoName, is_url, names_a_photo, photo_name, plain
-from keras_caption.readers.json_tables import Flattener
 from keras_caption.readers.lookup import clean_name
 from keras_caption.readers.per_photo import PHOTO_FIELD, TEXT_SUFFIXES, file_cells, join_paragraphs
 from keras_caption.readers.schema import (
@@ -31,14 +31,15 @@ from keras_caption.readers.schema import (
     Packed,
     Record,
     Table,
-    field_names_in,
+    choices,
     merged,
     skipped_at,
 )
-from keras_caption.readers.text import decode
 from keras_caption.storage.files import cache_folder
 from keras_caption.storage.manifest import Skipped
+from keras_caption.text.encodings import decode
 
+_NO_PHOTO = re.compile("hash|md5|sha|uid|embed|audio|video|exif", re.IGNORECASE)
 _BATCH_ROWS = 32
 _BUFFER_BYTES = 2**20
 _MAX_TEXT_BYTES = 10**7
@@ -64,7 +65,7 @@ class Spool:
                 self._file.flush()
             except OSError as error:
                 raise CaptionError(
-                    f"Cannot copy the photos to {cache_folder()}: {error.strerror}. Free some "
+                    f"Cannot copy the photos to the cache: {error.strerror}. Free some "
                     "space there, or set KERAS_CAPTION_CACHE to another folder."
                 ) from None
             self._photos[digest] = Packed(self._reader, self._size, len(photo), digest)
@@ -74,8 +75,7 @@ class Spool:
     @functools.cached_property
     def _file(self) -> IO[bytes]:
         # Not the system's temporary folder, which may be held in memory.
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=cache_folder("prepared"))  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
 
@@ -135,7 +135,7 @@ def read_tar(path: Path, options: Options, spool: Spool | None) -> Table:
         raise (CaptionError if texts else NotAnnotations)(_damage(path, error)) from None
     detail = "".join(f"\n  {item.reason}" for item in table.skipped[:1])
     table.records += _samples(table, names, texts)
-    table.fields, table.unread = field_names_in(table.records), sorted(unread)
+    table = replace(table, unread=sorted(unread))
     if len(table.fields) < 2:
         raise NotAnnotations(
             f"{path} is no WebDataset: it has no readable .txt or .json file named as one of its "
@@ -150,7 +150,8 @@ def _parquet_table(
 ) -> Table:
     kinds = {column.name: _kind(column.type) for column in parquet.schema_arrow}
     binary = [name for name, kind in kinds.items() if kind == "bytes" and photos]
-    column = _photo_column(parquet, binary, path, options.image_column) if binary else None
+    binary = [name for name in binary if not _NO_PHOTO.search(name)]
+    column = _photo_column(binary, path, options.image_column) if binary else None
     wanted = [name for name, kind in kinds.items() if kind == "text" or name == column]
     table = Table(path, [], photo_field=column, unread=[n for n in kinds if n not in wanted])
     if column:
@@ -158,14 +159,12 @@ def _parquet_table(
     flattener = Flattener(path)
     batches = parquet.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False)
     for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        own: Cells = {}
         if column:
             held = list(_held_photos(row.pop(column)))
-            own[column] = tuple(_photo_name(table, spool, row, *photo) for photo in held)
-        parts = flattener.records(row) or [{}]
-        table.records += [Record(f"row {number}", own | cells) for cells in parts]
-    table.fields = field_names_in(table.records)
-    return table
+            names = [_photo_name(table, spool, row, *photo) for photo in held]
+            row = {column: names[0] if len(names) == 1 else names, **row}
+        table.records += flattener.records(f"row {number}", row)
+    return replace(table)  # This finds the fields.
 
 
 def _kind(column: Any, is_listed: bool = False) -> str | None:
@@ -185,20 +184,15 @@ def _kind(column: Any, is_listed: bool = False) -> str | None:
     return "text" if is_value or "string" in str(column) else None
 
 
-def _photo_column(parquet: Any, binary: list[str], path: Path, choice: str | None) -> str | None:
-    if named := [name for name in binary if choice and plain(name) == plain(choice)]:
-        return named[0]
-    rows = next(parquet.iter_batches(_BATCH_ROWS, columns=binary), None)
-    found = [
-        name
-        for name in binary
-        if photo_name(name) <= PhotoName.PHOTO
-        or any(_is_photo(*photo) for photo in _held_photos(rows[name].to_pylist() if rows else []))
-    ]
-    best = min(map(photo_name, found), default=None)
-    if len(found := [name for name in found if photo_name(name) == best]) > 1:
-        raise CaptionError(f"{path} has photos in {listed(found)}. Choose with --image-column.")
-    return found[0] if found else None
+def _photo_column(binary: list[str], path: Path, choice: str | None) -> str:
+    """The column that is named, or else the one whose name says so, or else the only one."""
+    found = [name for name in binary if choice and plain(name) == plain(choice)]
+    found = found or [name for name in binary if photo_name(name) <= PhotoName.PHOTO]
+    found = found or [name for name in binary if is_image_name(f".{name}")] or binary
+    if len(found) > 1:
+        offered = choices(("--image-column", name, "") for name in found)
+        raise CaptionError(f"{path} has several columns that may hold the photos.{offered}")
+    return found[0]
 
 
 def _held_photos(value: Any) -> Iterator[tuple[bytes | None, str]]:
@@ -213,19 +207,13 @@ def _held_photos(value: Any) -> Iterator[tuple[bytes | None, str]]:
         yield value, ""
 
 
-def _is_photo(content: bytes | None, name: str) -> bool:
-    with suppress(PhotoError):
-        return is_image_name(name) or bool(content and open_photo(content, at_least=1))
-    return False
-
-
 def _photo_name(
     table: Table, spool: Spool | None, row: dict[str, Any], content: bytes | None, name: str
 ) -> str:
     """A name decides the split, so one that is made up comes from the photo, not from its row."""
     if content is None:
         return name
-    packed = spool.add(content) if spool else Packed(_not_kept, 0, 0, _digest(content))
+    packed = spool.add(content) if spool else Packed(lambda *_: b"", 0, 0, _digest(content))
     files = (value for value in row.values() if names_a_photo(value) and not is_url(value))
     name = name or clean_name(next(files, "")) or f"photo-{packed.digest[:16]}"
     return _register(table, name, packed)
@@ -296,10 +284,6 @@ def _register(table: Table, name: str, photo: Packed) -> str:
 def _read_in_place(path: Path, offset: int, size: int) -> bytes:
     with path.open("rb") as file:
         return os.pread(file.fileno(), size, offset)
-
-
-def _not_kept(offset: int, size: int) -> bytes:
-    raise LookupError("The photos were read without a spool.")
 
 
 def _digest(photo: bytes) -> str:

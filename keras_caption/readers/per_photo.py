@@ -12,8 +12,9 @@ import regex
 
 from keras_caption.errors import CaptionError
 from keras_caption.metadata.descriptions import persons_caption, takeout_files, xmp_sidecars
-from keras_caption.readers.json_tables import Flattener, Lines, parse_json
-from keras_caption.readers.schema import Cells, NotAnnotations, Options, Record, Table, merged
+from keras_caption.readers.cells import Flattener
+from keras_caption.readers.json_tables import parse_json
+from keras_caption.readers.schema import Cells, Options, Record, Table, merged
 from keras_caption.readers.text import read_text
 from keras_caption.storage.manifest import Skipped
 
@@ -39,10 +40,8 @@ def sidecar_table(folder: Path, files: Mapping[str, Sequence[Path]], options: Op
         try:
             cells = merged(file_cells(read_text(p, options.encoding), p, p.suffix) for p in paths)
         except CaptionError as error:
-            if isinstance(error, NotAnnotations) or paths[0].suffix.lower() == ".json":
-                skipped.append(Skipped(name, str(error).removeprefix(f"{folder}{os.sep}")))
-                continue
-            raise
+            skipped.append(Skipped(name, str(error).removeprefix(f"{folder}{os.sep}")))
+            continue
         records.append(Record(paths[0].name, cells | {PHOTO_FIELD: (name,)}))
     parts = [path for paths in files.values() for path in paths]
     kind = "json" if parts[0].suffix.lower() == ".json" else ""
@@ -75,9 +74,8 @@ def file_cells(text: str, path: Path, ending: str) -> Cells:
     """The fields of a JSON file, or the lines of a text file as a field named by its ending."""
     if path.suffix.lower() != ".json":
         return {ending.lower(): tuple(text.strip().split("\n"))}
-    document = parse_json(text, path)
-    whole = list(document.values()) if isinstance(document, Lines) else document
-    return merged(Flattener(path).records(whole))
+    flattener, values = Flattener(path), parse_json(text, path).values()
+    return merged(record.cells for value in values for record in flattener.records("", value))
 
 
 def join_paragraphs(table: Table, options: Options) -> None:

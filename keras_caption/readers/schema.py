@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from keras_caption.storage.manifest import SPLITS, Skipped
 
 MAX_RECORDS = 5_000_000
 MAX_PHOTO_BYTES = 1000 * 10**6
+MOST_CHOICES = 12
 
 # Values by field. A nested field has a dotted name, such as `sentences.raw`.
 Cells = dict[str, tuple[str | int, ...]]
@@ -24,15 +26,25 @@ class NotAnnotations(CaptionError):
     """A file or table without photos and captions, which a search through a folder passes over."""
 
 
-class Unclear(NotAnnotations):
-    """A table that may well hold captions, but in which of its fields is open."""
+def choices(offered: Iterable[tuple[str, str, object]]) -> str:
+    """The end of a question: a line for each option, its value, and an example of what it reads."""
+    lines = [
+        f"\n  {option}{'=' if value[:1] == '-' else ' '}{shlex.quote(value)}"
+        + f"  # such as {example!r:.70}" * bool(example)
+        for option, value, example in offered
+    ]
+    return " Choose one:" + "".join(lines[:MOST_CHOICES] + lines[MOST_CHOICES:][-1:])
 
 
 class Record(NamedTuple):
-    """A row, a line or a JSON object. `place` says where it is, as in "line 7"."""
+    """A row, a line or a JSON object. `place` says where it is, as in "line 7".
+
+    A join or a chat may make several records of one row. Those have `shares_row`.
+    """
 
     place: str
     cells: Cells
+    shares_row: bool = False
 
     def texts(self, name: str) -> list[str]:
         return list(map(str, self.cells.get(name, ())))
@@ -59,7 +71,7 @@ class Packed(NamedTuple):
         return self.read_at(self.offset, self.size)
 
 
-@dataclass
+@dataclass(eq=False)
 class Table:
     """Records of one kind.
 
@@ -68,8 +80,8 @@ class Table:
         fields: The fields' names in the file's order; by default, those that occur.
         skipped: What could not become a record.
         id_field: The field by which the file itself refers to its photos.
-        overflow: What is wrong with the first row that had too many cells. They were joined into
-            the last field, which is right only if that is the caption.
+        overflow: What is wrong with a row that had too many cells, and the field to which they
+            were joined, if any. That is right only if the field holds the captions.
         parts: The files from which it was put together, if it is not all in `path`.
         photo_field: The field that names the photo, where the format leaves no doubt.
         packed: The photos that lie inside the file, by those names.
@@ -82,18 +94,14 @@ class Table:
     fields: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     id_field: str | None = None
-    overflow: str | None = None
+    overflow: tuple[str, str | None] | None = None
     parts: Sequence[Path] = ()
     photo_field: str | None = None
     packed: dict[str, Packed] = field(default_factory=dict)
     unread: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self.fields = self.fields or field_names_in(self.records)
-
-    @property
-    def key(self) -> tuple[Path, str]:
-        return self.path, self.name
+        self.fields = self.fields or list({n: None for each in self.records for n in each.cells})
 
     def __str__(self) -> str:
         return f"{self.path} ({self.name!r:.60})" if self.name else str(self.path)
@@ -109,10 +117,6 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def field_names_in(records: Iterable[Record]) -> list[str]:
-    return list({name: None for record in records for name in record.cells})
 
 
 def skipped_at(path: Path, place: str, reason: str, photo: str = "") -> Skipped:
@@ -140,6 +144,9 @@ class Options:
     caption_column: str | None = None
     language: str | None = None
     text_files: str | None = None
+    files: str | None = None
+    task: str | None = None
+    wrappers: str | None = None
 
     def __post_init__(self) -> None:
         if self.text_files not in (None, "lines", "whole"):
@@ -155,7 +162,8 @@ class Example:
     """A photo that exists, with all its captions.
 
     `changed` holds its file's timestamps. A `packed` photo has no file of its own, so its hash
-    stands in for them, and its `path` only tells it from others.
+    stands in for them, and its `path` only tells it from others. Photos that share a row have one
+    `group`, which is the first of their names.
     """
 
     name: str
@@ -166,3 +174,4 @@ class Example:
     size: int
     changed: tuple[int, int]
     packed: Packed | None = None
+    group: str = ""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
 from keras_caption.readers.annotations import Annotations, Item
 from keras_caption.readers.columns import choose_photo, choose_split, sample_fields
-from keras_caption.readers.conventions import split_named, split_within
-from keras_caption.readers.lookup import PhotoFinder
+from keras_caption.readers.conventions import CaptionName, split_named, split_within
+from keras_caption.readers.lookup import Finder
 from keras_caption.readers.schema import Table
 from keras_caption.storage.manifest import Skipped
 
@@ -29,13 +29,6 @@ def split_of_table(table: Table, source: Path) -> tuple[str | None, str]:
     return next(named, (None, ""))
 
 
-def name_splits(annotations: Annotations, source: Path) -> None:
-    split, origin = split_of_table(annotations.table, source)
-    for item in annotations.items:
-        if not item.split:
-            item.split, item.split_origin = split, origin
-
-
 class SplitLists:
     """Tables that give photos a split and no caption, such as `Flickr_8k.trainImages.txt`."""
 
@@ -44,21 +37,20 @@ class SplitLists:
         self._splits: dict[str, tuple[str, str]] = {}
         self._has_plain_list = False
 
-    def add(self, table: Table, finder: PhotoFinder) -> bool:
+    def add(self, table: Table, finder: Finder) -> bool:
         """Says whether the table is such a list. A photo in two counts as seen in training."""
-        fields = sample_fields(table)
-        named, _ = split_of_table(table, self._source)
-        if not named and not choose_split(fields, None).fields:
+        fields, (named, _) = sample_fields(table), split_of_table(table, self._source)
+        has_captions = any(field.rank <= CaptionName.TEXT for field in fields)
+        if has_captions or not (named or choose_split(fields, None).names):
             return False
         try:
             photo = choose_photo(table, fields, finder, None)
         except CaptionError:
             return False
-        field = choose_split(fields, photo.field)
+        field = choose_split(fields, photo.name)
         self._has_plain_list |= len(fields) == 1
-        splits = ((record, field.of(record, table) or named) for record in table.records)
-        wanted = [(name, split) for record, split in splits for name in photo.names(record)]
-        for path, (_, split) in zip(finder.find(wanted), wanted, strict=True):
+        wanted = [(name, field.of(r) or named) for r in table.records for name in photo.of(r)]
+        for path, (_, split) in zip(finder(wanted), wanted, strict=True):
             if split and isinstance(path, str) and self._splits.get(path, [""])[0] != "train":
                 self._splits[path] = split, table.path.name
         return True
@@ -72,13 +64,11 @@ class SplitLists:
         for item in items if listed else ():
             if item.path in self._splits:
                 item.split, item.split_origin = self._splits[item.path]
-            elif not is_complete:
-                continue
-            elif "train" in listed:
+            elif is_complete and "train" in listed:
                 reason = "The image is in none of the split lists."
                 annotations.skipped.append(Skipped(item.name, reason))
                 item.path = None
-            else:
+            elif is_complete:
                 item.split, item.split_origin = "train", "being in no list"
 
 
@@ -86,15 +76,15 @@ def split_by_photo_paths(items: Sequence[Item], top: Path) -> None:
     """Photos in folders such as train/ and test/, or all with such names, keep those splits."""
     known = {item.path for item in items if item.split}
     open_items = [item for item in items if item.path not in known]
-    names = (i.name if i.packed else os.path.relpath(i.path or "", top) for i in open_items)
-    paths = [name.split("/") for name in names]
+    names = (i.name if i.packed else (i.path or "").removeprefix(f"{top}/") for i in open_items)
+    paths = [(os.path.relpath(n, top) if n[0] == "/" else n).split("/") for n in names]
     ways: list[tuple[str, Callable[[str], str | None], slice, bool]] = [
         ("the photos' folders", split_named, slice(-1), False),
         ("the photos' folders", split_within, slice(-1), True),
         ("the photos' names", split_within, slice(-1, None), True),
     ]
     for origin, read, parts, must_cover_all in ways:
-        splits = [_first(map(read, path[parts])) for path in paths]
+        splits = [next(filter(None, map(read, path[parts])), None) for path in paths]
         found = set(splits)
         # One name for all divides nothing, and a lone train/ may hold trains.
         divides = (len(found) > 1 or bool(known)) and bool(found & {"val", "test"})
@@ -102,7 +92,3 @@ def split_by_photo_paths(items: Sequence[Item], top: Path) -> None:
             for item, split in zip(open_items, splits, strict=True):
                 item.split, item.split_origin = split, origin
             return
-
-
-def _first(splits: Iterable[str | None]) -> str | None:
-    return next(filter(None, splits), None)

@@ -9,6 +9,7 @@ from typing import Any
 from keras_caption.errors import CaptionError
 from keras_caption.metrics.pairing import pair
 from keras_caption.metrics.scores import score_captions
+from keras_caption.text.wrappers import unwrapped
 
 
 def score(
@@ -21,6 +22,9 @@ def score(
     caption_column: str | None = None,
     language: str | None = None,
     encoding: str | None = None,
+    task: str | None = None,
+    files: str | None = None,
+    wrappers: str | None = None,
 ) -> dict[str, float | None]:
     """BLEU, METEOR, ROUGE-L and CIDEr of any system's captions, on coco-caption's scale.
 
@@ -34,7 +38,9 @@ def score(
         meteor: False saves starting Java.
         result_column, image_column: The fields of the results' file, where they are unclear.
         caption_column, language: The same for the references' file.
-        encoding: That of both files.
+        encoding, task: The same for both files.
+        files: Which files to read, if the references are a folder.
+        wrappers: "keep" or "remove", for markup, serialised structures and echoed prompts.
     """
     if isinstance(results, str | os.PathLike) and isinstance(references, str | os.PathLike | None):
         from keras_caption.readers.results import read_scored
@@ -45,11 +51,17 @@ def score(
             image_column=image_column,
             caption_column=caption_column,
             language=language,
+            task=task,
+            files=files,
+            wrappers=wrappers,
         )
         second = None if references is None else Path(references).expanduser()
         results, references = read_scored(
             Path(results).expanduser(), second, options, result_column
         )
-    elif result_column or image_column or caption_column or language or encoding:
-        raise CaptionError("Columns, a language and an encoding are for files. Leave them out.")
-    return score_captions(*pair(results, references), meteor=meteor)
+    elif any([result_column, image_column, caption_column, language, encoding, task, files]):
+        raise CaptionError("Only `meteor` and `wrappers` apply without files. Leave the rest out.")
+    captions, groups = pair(results, references)
+    groups = unwrapped(groups, "references", wrappers)
+    checked = unwrapped([[caption] for caption in captions], "results", wrappers, groups)
+    return score_captions([caption for (caption,) in checked], groups, meteor=meteor)

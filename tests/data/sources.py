@@ -4,19 +4,18 @@ import io
 import json
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from keras_caption.readers.annotations import Annotations
 from keras_caption.readers.examples import read_source
-from keras_caption.readers.formats import read_tables
-from keras_caption.readers.lookup import Photos
 from keras_caption.readers.schema import Options
 
 SHARED = Path(__file__).parents[2] / "../shared/data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data sets are absent")
+PHOTOS = [f"{stem}.jpg" for stem in (*"abcd0123", "17", "p/a", "a b")] + ["é.png"]
 
 
 def photo_bytes(seed="", format="JPEG", size=(16, 12)):
@@ -42,15 +41,21 @@ def table_source(folder, count):
     return write_files(folder, *names, texts={"captions.csv": "image,caption\n" + rows})
 
 
-def read(folder, content, name="captions.csv", **options):
-    """The first table of a file, whose photos need not exist."""
-    path = folder / name
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_tables(path, Options(**options))[0]
-    return Annotations(table, Photos(path, None).near(path), Options(**options))
+class Found(NamedTuple):
+    items: list
+    skipped: list
 
 
-def read_folder(folder, photos, files, source=".", **options):
+def read(folder, content, name="captions.csv", photos=PHOTOS, **options):
+    """Writes a file among the photos that the tests name most often, and reads it."""
+    for photo in photos:
+        (folder / photo).parent.mkdir(exist_ok=True)
+        (folder / photo).touch()
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Found(*read_source(folder / name, Options(**options)))
+
+
+def read_folder(folder, photos, files, /, source=".", **options):
     """Writes the photos and the files, as JSON unless they are text, and reads them."""
     texts = {n: each if isinstance(each, str) else json.dumps(each) for n, each in files.items()}
     write_files(folder, *photos, texts=texts)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+import keras_caption as kc
 from keras_caption.data import records, shards
 from keras_caption.data.destination import input_files
 from keras_caption.data.writing import resolve_data, write_prepared
@@ -251,7 +252,7 @@ def test_only_our_own_split_is_announced(source, out, caplog):
     write_prepared(source, out, split="val")
     assert not caplog.records
     splits = write_prepared(source, out).splits
-    resolve_data(out)
+    kc.prepare(out)
     first, again = caplog.messages
     assert first == again and "20 of the 20 photos" in first and "--all-photos" in first
     assert all(f"{split.images} {name}" in first for name, split in splits.items())

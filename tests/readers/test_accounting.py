@@ -3,11 +3,10 @@
 import openpyxl
 import pytest
 
-from keras_caption.data.sources import read_contents
 from keras_caption.errors import CaptionError
 from keras_caption.readers.examples import read_source
 from keras_caption.readers.schema import Options
-from tests.data.sources import captions_of, photo_bytes, read, read_folder, write_files
+from tests.data.sources import captions_of, read, read_folder, write_files
 from tests.readers.layouts import table
 
 PHOTOS = ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]
@@ -22,14 +21,14 @@ def columns(**cells):
 
 @pytest.fixture
 def captions_in(tmp_path):
-    return lambda files, **options: captions_of(read_folder(tmp_path, PHOTOS, files, **options)[0])
+    return lambda files, /, **given: captions_of(read_folder(tmp_path, PHOTOS, files, **given)[0])
 
 
 def test_unused_fields_files_and_photos_are_named(captions_in, caplog):
     files = {"a.csv": columns(image=PHOTOS[:3], caption=CAPTIONS[:3], place=["Rome"] * 3)}
     with caplog.at_level("INFO", "keras_caption"):
         captions_in(files | {"train.py": "", "more.zip": ""})
-    for line in ("Fields not used: 'place'", "more.zip; train.py", "no caption: d.jpg"):
+    for line in ("Fields not used: 'place'", "more.zip, train.py", "no caption: d.jpg"):
         assert line in caplog.text
 
 
@@ -55,7 +54,7 @@ def test_a_file_that_cannot_be_read_is_named_with_a_remedy(captions_in, caplog, 
 )
 def test_a_field_that_could_as_well_be_the_captions_is_asked_about(captions_in, cells):
     files, rival = {"a.csv": columns(image=PHOTOS, **cells)}, list(cells)[1]
-    with pytest.raises(CaptionError, match=f"(?s)--caption-column.*{rival!r}, such as 'A red"):
+    with pytest.raises(CaptionError, match=f"(?s)--caption-column {rival}  # such as 'A red"):
         captions_in(files)
     assert captions_in(files, caption_column=rival) == EXPECTED
 
@@ -70,11 +69,11 @@ def test_a_field_that_could_as_well_be_the_captions_is_asked_about(captions_in, 
     ids=range(3),
 )
 def test_files_that_would_cover_more_photos_are_asked_about(captions_in, files, option):
-    files = files | {"old.csv": columns(image=PHOTOS[:3], caption=GERMAN[:3])}
-    with pytest.raises(CaptionError, match=f"(?s)3 and 4 photos.*'{option}'.*Ein rotes.*A red"):
+    files = files | {"old.csv": columns(image=PHOTOS[:1], caption=GERMAN[:1])}
+    with pytest.raises(CaptionError, match=f"(?s)1 and 4 photos.*Ein rotes.*{option} .*A red"):
         captions_in(files)
     assert list(captions_in(files, caption_column=option).values()) == list(EXPECTED.values())
-    assert len(captions_in(files, caption_column="caption")) == 3
+    assert len(captions_in(files, files="old.csv")) == 1
 
 
 def test_copies_need_no_question(captions_in):
@@ -89,8 +88,8 @@ def test_copies_need_no_question(captions_in):
 def test_labels_are_captions_only_for_want_of_any(captions_in, caplog):
     labels = {"labels.csv": columns(image=PHOTOS[2:], kind=["dog", "cat"])}
     assert captions_in(labels) == {"c.jpg": ["dog"], "d.jpg": ["cat"]} and "'kind'" in caplog.text
-    with pytest.raises(CaptionError, match="(?s)only labels.*notes.csv.*'dog'.*'A red"):
-        captions_in(labels | {"notes.csv": columns(nr=[71, 72], findings=CAPTIONS[:2])})
+    captions_in({"notes.csv": columns(nr=[71, 72], findings=CAPTIONS[:2])})
+    assert "notes.csv has no image column" in caplog.text
     assert (
         list(captions_in({"a.csv": columns(image=PHOTOS[:2], caption=CAPTIONS[:2])})) == PHOTOS[:2]
     )
@@ -135,9 +134,9 @@ def test_a_language_column_asks_which_language(captions_in, form):
     ]
     images = [{"id": name, "file_name": name} for name in PHOTOS]
     files = {"all.json": rows if form == "table" else {"images": images, "annotations": rows}}
-    with pytest.raises(CaptionError, match="(?s)--language.*en-GB: 4 rows.*de: 4 rows.*Ein rotes"):
+    with pytest.raises(CaptionError, match="(?s)--language en-GB.*--language de.*Ein rotes"):
         captions_in(files)
-    with pytest.raises(CaptionError, match="no captions in 'fr'"):
+    with pytest.raises(CaptionError, match="no rows of the language 'fr'"):
         captions_in(files, language="fr")
     assert captions_in(files, language="EN") == EXPECTED
     assert captions_in(files, language="all")["a.jpg"] == [CAPTIONS[0], GERMAN[0]]
@@ -153,7 +152,7 @@ def test_a_language_chooses_among_columns_too(captions_in):
 def test_captions_without_a_header_are_asked_about(tmp_path, header, separator):
     text = f"{header}\na.jpg,A dog runs,A brown dog,A pup\nb.jpg,Two girls,Kids play,\n"
     text = text.replace(",", separator)
-    with pytest.raises(CaptionError, match="(?s)column 3, such as 'A brown dog'.*'caption,3,4'"):
+    with pytest.raises(CaptionError, match="(?s)column 3  # such as 'A brown dog'.* caption,3,4"):
         read(tmp_path, text)
     assert len(read(tmp_path, text, caption_column="caption,3,4").items[0].captions) == 3
 
@@ -173,12 +172,6 @@ def test_excels_escapes_are_no_text(tmp_path):
     book.save(write_files(tmp_path, "a.jpg") / "a.xlsx")
     assert captions_of(read_source(tmp_path, Options())[0]) == {"a.jpg": ["A dog runs"]}
     assert captions_of(read(tmp_path, table(*rows))) == {"a.jpg": ["A dog runs"]}
-
-
-def test_markers_are_warned_of(caplog, monkeypatch, tmp_path):
-    monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path))
-    read_contents([(photo_bytes(), "startseq a dog endseq")], Options())
-    assert "markers such as startseq and endseq" in caplog.text
 
 
 def test_a_models_captions_give_no_splits(tmp_path):

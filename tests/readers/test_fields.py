@@ -53,7 +53,7 @@ def test_two_plausible_answers_are_shown_and_an_option_settles_it(tmp_path, colu
         captions_in(tmp_path, columns)
     _, first, second = columns
     assert all(
-        f"{name!r}, such as {columns[name][0]!r}" in str(refusal.value) for name in (first, second)
+        f"{name}  # such as {columns[name][0]!r}" in str(refusal.value) for name in (first, second)
     )
     assert captions_in(tmp_path, columns, caption_column=second) == EXPECTED
 
@@ -93,7 +93,7 @@ def test_row_numbers_never_stand_in_for_missing_photos(tmp_path):
 
 def test_two_fields_that_lead_to_different_photos_are_asked_about(tmp_path):
     columns = {"before": PHOTOS[::-1], "after": PHOTOS, "caption": CAPTIONS}
-    with pytest.raises(CaptionError, match="(?s)--image-column.*'before'.*'after'"):
+    with pytest.raises(CaptionError, match="(?s)--image-column before.*--image-column after"):
         captions_in(tmp_path, columns)
     assert captions_in(tmp_path, columns, image_column="after") == EXPECTED
 

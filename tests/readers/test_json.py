@@ -41,17 +41,15 @@ def test_karpathy_trains_on_restval_and_keeps_coco_ids(tmp_path):
     image = {"filepath": "val2014", "filename": "a.jpg", "split": "restval", "cocoid": 7}
     (item,) = read(tmp_path, json.dumps({"images": [image | {"sentences": sentences}]})).items
     assert (item.name, item.split, item.image_id) == ("val2014/a.jpg", "train", 7)
-    assert item.captions == ["A dog.", "a pup"]
+    assert item.captions == ("A dog.", "a pup")
 
 
 def test_coco_lists_images_and_captions_without_a_partner(tmp_path):
-    found = read(
-        tmp_path, json.dumps(COCO | {"images": [{"id": 9, "file_name": "c.jpg"}]}), "c.json"
-    )
+    images = [COCO["images"][0], {"id": 9, "file_name": "c.jpg"}]
+    found = read(tmp_path, json.dumps(COCO | {"images": images}), "c.json")
     assert [item.source for item in found.skipped] == [
+        "c.json, record 2",
         "c.jpg (c.json, image 9)",
-        "c.json, image 7",
-        "c.json, image 8",
     ]
 
 
@@ -93,7 +91,7 @@ def test_a_repeated_key_keeps_every_caption(tmp_path):
 
 def test_a_record_with_two_views_captions_both(tmp_path):
     record = {"report": "Both lungs are clear", "image_path": ["s/0.png", "s/1.png"]}
-    found = read(tmp_path, json.dumps([record]), "a.json")
+    found = read(tmp_path, json.dumps([record]), "a.json", record["image_path"])
     assert captions_of(found) == dict.fromkeys(record["image_path"], [record["report"]])
 
 

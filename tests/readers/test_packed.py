@@ -139,7 +139,7 @@ def test_what_lacks_a_partner_or_is_broken_costs_only_itself(tmp_path):
 def test_two_columns_of_photos_are_asked_about(tmp_path):
     row = {"before": photo_bytes("a"), "after": photo_bytes("b"), "text": "A dog"}
     write_parquet(tmp_path / "a.parquet", [row])
-    with pytest.raises(CaptionError, match="'before', 'after'.*--image-column"):
+    with pytest.raises(CaptionError, match="before\n  --image-column after"):
         read_source(tmp_path, Options())
     (example,), _ = read_source(tmp_path, Options(image_column="after"))
     assert bytes_of(example) == row["after"]

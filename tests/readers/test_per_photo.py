@@ -49,7 +49,7 @@ def test_metadata_is_asked_about_only_if_it_covers_more_than_a_table(tmp_path):
     files = {"a.csv": "image,caption\na.jpg,A dog\n"}
     assert captions_of(read_folder(tmp_path, ["a.jpg"], files)[0]) == {"a.jpg": ["A dog"]}
     save_described(tmp_path / "c.jpg", "A cow")
-    with pytest.raises(CaptionError, match="'caption' or 'embedded.description'"):
+    with pytest.raises(CaptionError, match="(?s)--files a.csv.*column embedded.description"):
         read_folder(tmp_path, [], {})
     assert len(read_folder(tmp_path, [], {}, caption_column="embedded.description")[0]) == 2
 
@@ -72,8 +72,8 @@ def test_paragraphs_are_one_caption_and_an_option_overrules(tmp_path, caplog, te
 
     with caplog.at_level("INFO", "keras_caption"):
         assert len(captions()) == count and "--text-files" in caplog.text
-    assert captions(text_files="whole") == (" ".join(text.split()),)
-    assert captions(text_files="lines") == tuple(filter(None, text.split("\n")))
+    assert captions(text_files="whole", wrappers="keep") == (" ".join(text.split()),)
+    assert captions(text_files="lines", wrappers="keep") == tuple(filter(None, text.split("\n")))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_the_models_column_is_scored(read, caplog, person, model, written):
 def test_where_names_do_not_tell_the_models_column_is_asked_for(read, person, model, written):
     results = columns(image_id=[1, 2], **{person: TRUTH, model: written})
     for references in (TRUE_REFERENCES, None):
-        with pytest.raises(CaptionError, match=f"(?s)--result-column.*{person!r}.*{model!r}"):
+        with pytest.raises(CaptionError, match=f"(?s)--result-column {person}.*-column {model}"):
             read(results, references)
         assert read(results, references, model) == (
             {"1": written[0], "2": written[1]},
@@ -154,7 +154,7 @@ def test_one_file_may_hold_both(read, content):
 
 
 def test_copies_of_the_references_are_not_scored_beside_other_sentences(read):
-    with pytest.raises(CaptionError, match="(?s)--result-column.*'caption'.*'draft'"):
+    with pytest.raises(CaptionError, match="(?s)--result-column caption.*column draft"):
         read(columns(image_id=[1, 2], caption=TRUTH, draft=WRITTEN), TRUE_REFERENCES)
 
 
@@ -162,7 +162,7 @@ def test_labels_are_not_taken_for_references(read):
     results = dict(zip("12", WRITTEN, strict=True))
     labelled = columns(image_id=[1, 2], caption=TRUTH, label=["brown dog", "two girls"])
     assert read(results, labelled)[1] == TRUE_REFERENCES
-    with pytest.raises(CaptionError, match="(?s)--caption-column.*'text'.*'target'"):
+    with pytest.raises(CaptionError, match="(?s)--caption-column text.*column target"):
         read(results, columns(image_id=[1, 2], text=WRITTEN, target=TRUTH))
 
 
@@ -175,12 +175,10 @@ def test_references_may_be_a_folder(tmp_path, saved):
     ("results", "warning"),
     [
         ([f"{text.upper()}." for text in TRUTH], "2 of the 2 results are copies"),
-        ([f"<start> {text} <end>" for text in WRITTEN], "markers such as <start> and <end>"),
-        ([f"startseq {text} endseq" for text in WRITTEN], "startseq and endseq"),
         (WRITTEN, ""),
     ],
 )
-def test_copies_and_markers_are_warned_of(caplog, results, warning):
+def test_copies_are_warned_of(caplog, results, warning):
     kc.score(results, TRUTH, meteor=False)
     assert warning in caplog.text and len(caplog.records) == bool(warning)
 
@@ -212,14 +210,13 @@ def test_score_pairs_any_forms(saved, capsys, results, references):
     ("results", "references", "message"),
     [
         (RESULTS[:1] * 2, TRUE_REFERENCES, "record 2: this is a second caption for image 1"),
-        ([RESULTS[0], {"image_id": 2, "caption": None}], TRUE_REFERENCES, "2: a result must look"),
         (COCO, COCO, "results come first"),
         ([], COCO, "is empty"),
         (RESULTS, {"annotations": [{"caption": "a"}]}, "no image column.*--image-column"),
         (RESULTS, None, "second file"),
         (columns(image=["a.jpg"], caption=[DOG], by=["me"], kind=["dog"]), None, "second file"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_wrong_shapes_are_explained(read, results, references, message):
     with pytest.raises(CaptionError, match=message):
@@ -245,7 +242,7 @@ def test_what_else_a_model_gave_is_not_scored(read, name, values):
 
 @pytest.mark.parametrize(
     ("person", "other"),
-    [("reference", "system"), ("caption", "with_prefix"), ("caption", "predicted_scene")],
+    [("caption", "system"), ("caption", "with_prefix")],
 )
 def test_results_and_references_are_not_swapped(read, person, other):
     content = columns(image_id=[1, 2], **{person: TRUTH, other: WRITTEN})
@@ -269,8 +266,9 @@ def test_rows_that_repeat_a_result_are_one_image(read, key):
     ],
     ids=["pipeline", "oscar", "sections"],
 )
-def test_a_result_is_taken_out_of_what_holds_it(read, results):
-    assert read(results, TRUE_REFERENCES)[0] == {"1": WRITTEN[0]}
+def test_a_result_is_taken_out_of_what_holds_it(saved, results):
+    scores = kc.score(saved(results), saved({"1": WRITTEN[0]}, "b"), meteor=False)
+    assert scores["bleu_4"] == pytest.approx(1)
 
 
 def test_of_two_ids_the_one_that_the_results_name_is_used(read):

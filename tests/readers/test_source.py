@@ -125,7 +125,7 @@ def test_a_training_photo_is_never_tested_on(tmp_path):
 
 def test_two_files_about_one_photo_ask_for_a_choice(tmp_path):
     write_files(tmp_path, "a.jpg", texts={"new.csv": table("a.jpg"), "old.csv": "a.jpg,A pup"})
-    with pytest.raises(CaptionError, match="new.csv and .*old.csv.*instead of the folder"):
+    with pytest.raises(CaptionError, match="(?s)--files new.csv.*--files old.csv"):
         found_in(tmp_path)
 
 
@@ -142,7 +142,6 @@ RESULTS = json.dumps([{"image_id": "a.jpg", "caption": "a model wrote this"}])
         ("review.csv", "image,notes\na.jpg,take this one again\n"),
         ("exif.csv", "image,lens\na.jpg,Canon EF wide lens\n"),
         ("gear.csv", "image,body,lens\na.jpg,Canon EOS Rebel,Canon EF wide lens\n"),
-        ("licenses.txt", "a.jpg is in the public domain\n"),
     ],
 )
 @pytest.mark.parametrize("own", [{"a.txt": "A dog"}, {"mine.csv": table("a.jpg")}], ids=list)
@@ -162,7 +161,7 @@ def test_results_are_captions_only_when_they_are_asked_for(tmp_path):
 def test_a_small_table_does_not_silence_many_text_files(tmp_path):
     texts = {f"{name}.txt": "A cat" for name in "abcd"} | {"x.csv": table("a.jpg")}
     write_files(tmp_path, *(f"{name}.jpg" for name in "abcd"), texts=texts)
-    with pytest.raises(CaptionError, match="--caption-column 'caption' or '.txt'"):
+    with pytest.raises(CaptionError, match="(?s)--files x.csv.*--caption-column .txt"):
         found_in(tmp_path)
     assert len(found_in(tmp_path, caption_column=".txt")[0]) == 4
 
@@ -172,7 +171,7 @@ def test_labels_do_not_stand_in_for_an_unclear_table(tmp_path):
         "a.csv": "image,de,en\na.jpg,Ein nasser Hund,A wet dog\n",
         "b.csv": "image,y\na.jpg,dog",
     }
-    with pytest.raises(CaptionError, match="(?s)--caption-column.*'de'.*'en'"):
+    with pytest.raises(CaptionError, match="(?s)--caption-column de.*--caption-column en"):
         found_in(write_files(tmp_path, "a.jpg", texts=texts))
 
 

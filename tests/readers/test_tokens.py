@@ -17,7 +17,7 @@ def test_any_gap_after_the_name(tmp_path, gap):
 
 def test_commas_and_leading_quotes_are_text(tmp_path):
     text = 'a.jpg#0\t" Stop " , it says\na.jpg#1 One , two\nb.jpg.1#0\t"A ""big"" dog"\n'
-    assert captions_of(read(tmp_path, text, "x.token")) == {
+    assert captions_of(read(tmp_path, text, "x.token", ["a.jpg", "b.jpg.1"])) == {
         "a.jpg": ['" Stop " , it says', "One , two"],
         "b.jpg.1": ['A "big" dog'],
     }

@@ -45,7 +45,7 @@ def test_sheets_name_splits_and_hidden_ones_are_passed_over(tmp_path):
 def test_two_sheets_about_one_photo_ask_for_a_choice(tmp_path):
     header = ["image", "caption"]
     book = workbook(en=[header, ["1.jpg", "A dog"]], de=[header, ["1.jpg", "Ein Hund"]])
-    with pytest.raises(CaptionError, match="--caption-column 'en.caption' or 'de.caption'"):
+    with pytest.raises(CaptionError, match="(?s)column en.caption.*column de.caption"):
         examples_in(tmp_path, book)
     examples, _ = read_source(tmp_path, Options(caption_column="de.caption"))
     assert captions_of(examples) == {"1.jpg": ["Ein Hund"]}
