@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from keras_caption.backend import require_tensorflow
+from keras_caption.cli.reading import SOURCE_OPTIONS, add_source
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
 from keras_caption.storage.model_file import read_config
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from keras_caption.data.prepared import PreparedData
     from keras_caption.models import Captioner
 
-SOURCE_OPTIONS = ("images", "encoding", "image_column", "caption_column", "language", "text_files")
 SEARCH_OPTIONS = tuple(field.name for field in dataclasses.fields(SearchSettings))
 
 
@@ -74,20 +74,6 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         "data", metavar="DATA", help="a prepared folder, or photos and captions to prepare"
     )
     add_source(parser)
-
-
-def add_source(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading annotations, where they leave it open")
-    group.add_argument("--images", metavar="DIR", help="the folder of the photos")
-    group.add_argument("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
-    group.add_argument("--image-column", metavar="NAME", help="a table's column of file names")
-    group.add_argument("--caption-column", metavar="NAME", help="a table's column of captions")
-    group.add_argument("--language", metavar="CODE", help="of several, the one to keep; or all")
-    group.add_argument(
-        "--text-files",
-        choices=("lines", "whole"),
-        help="whether a photo's text file has a caption on each line, or is one caption",
-    )
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:
