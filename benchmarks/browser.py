@@ -41,7 +41,7 @@ def compare(site: Path, photos: list[Path]) -> Counter[str]:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[OFFLINE])
         page = browser.new_page()
-        page.goto(f"http://127.0.0.1:{server.server_port}/vocabulary.txt")
+        page.goto(f"http://127.0.0.1:{server.server_port}/tokens.txt")
         page.evaluate(LOAD)
         for photo in photos:
             encoded = base64.b64encode(photo.read_bytes()).decode()

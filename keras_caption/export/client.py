@@ -120,6 +120,8 @@ class ServingClient:
         images = [{"b64": base64.b64encode(_encoded(photo)).decode()} for photo in photos]
         request = {"signature_name": "beam_search", "instances": images}
         response = _patiently(self._send, request)
+        if _blames_an_image(response):  # The server may have batched it with another caller's.
+            response = _patiently(self._send, request)
         if response.status_code in _BUSY_ANSWERS:
             raise self._still_busy(response, photos)
         self._busy_failures = 0
@@ -156,7 +158,7 @@ class ServingClient:
         status, reason = response.status_code, _reason(response)
         if status == 413:
             reason = "the request is too large. Send a smaller photo."
-        elif not (status == 400 and _ABOUT_THE_IMAGE.search(reason)):
+        elif not _blames_an_image(response):
             remedy = _REMEDIES.get(status, "Look in the log of the server, or of its proxy")
             return CaptionError(f"{self.url} answered {status}: {reason.rstrip('.')}. {remedy}.")
         if asserted := _ASSERTION.search(reason):
@@ -205,6 +207,10 @@ def _beam(row: dict[str, Any]) -> list[Caption]:
     keywords = tuple(filter(None, row["keywords"])) if "keywords" in row else None
     scores = map(float, row["scores"])
     return list(map(Caption, row["captions"], scores, confidences, itertools.repeat(keywords)))
+
+
+def _blames_an_image(response: requests.Response) -> bool:
+    return response.status_code == 400 and bool(_ABOUT_THE_IMAGE.search(_reason(response)))
 
 
 def _reason(response: requests.Response) -> str:

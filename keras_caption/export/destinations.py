@@ -26,26 +26,25 @@ import filelock
 from keras_caption.errors import CaptionError
 from keras_caption.storage.files import PathLike, atomic_path
 from keras_caption.storage.outputs import Output, check_outputs, marker, mentions
-from keras_caption.text.tokens import SPECIAL_TOKENS
 
 BUNDLE_FORMAT = "keras-caption-tflite"
 SAVED_MODEL_MARKER = marker("savedmodel")
 
 MODEL_FILE = "captioner.tflite"
 SPLIT_FILES = {"encode": "encode.tflite", "search": "search.tflite"}
-METADATA_FILE, VOCABULARY_FILE, SCRIPT_FILE = "metadata.json", "vocabulary.txt", "caption.py"
-COMPANIONS = (METADATA_FILE, VOCABULARY_FILE, SCRIPT_FILE)
+METADATA_FILE, TOKENS_FILE, SCRIPT_FILE = "metadata.json", "tokens.txt", "caption.py"
+COMPANIONS = (METADATA_FILE, TOKENS_FILE, SCRIPT_FILE)
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 MARKER_FILE = "assets.extra/made_by.txt"
+SAVED_MODEL_METADATA = "assets.extra/metadata.json"
 SAVED_MODEL_FILES = (
     *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
-    *(WARMUP_FILE, MARKER_FILE),
+    *(WARMUP_FILE, MARKER_FILE, SAVED_MODEL_METADATA),
 )
 
 _OPTION = "--out"
 _OTHER_SAVED_MODEL_FILES = ("keras_metadata.pb", "assets/*", "assets.extra/*")
-# Bundles without hashes all came with this one caption.py.
-_UNSEALED_SCRIPT = "8fb059a983d19f7d33468005f619daae47898ec4c3d6b81d13087c572554bc66"
+_OF_ONE_MODEL = ("*.tflite*", "vocabulary.txt")  # The latter held the tokens before version 4.
 _PREFIX, _EXPORT, _LOCK = ".partial-", "export", ".lock"
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
@@ -147,10 +146,8 @@ class BundleFolder(Destination):
         """Whether a file is still as an export into this folder left it."""
         metadata = _metadata(self.path / METADATA_FILE)
         name = path.relative_to(self.path).as_posix()
-        if not metadata or not path.is_file():
+        if "files" not in metadata or not path.is_file():
             return False
-        if "files" not in metadata:
-            return _is_of_unsealed_bundle(path)
         if name == METADATA_FILE:
             return metadata.pop("sha256", None) == _hash_of_fields(metadata)
         return name in metadata["files"] and metadata["files"][name]["sha256"] == _hash(path)
@@ -163,12 +160,13 @@ class BundleFolder(Destination):
         names = {path.relative_to(staged).as_posix() for path in written} - {METADATA_FILE}
         earlier = _metadata(self.path / METADATA_FILE).get("files", {})
         # An earlier model goes. Other files, such as a page, stay and are still known as ours.
-        _seal(staged, names, {name: earlier[name] for name in earlier if ".tflite" not in name})
+        kept = {name: earlier[name] for name in earlier if not _matches(name, _OF_ONE_MODEL)}
+        _seal(staged, names, kept)
         if not self._target.exists():
             staged.rename(self._target)
             return
-        other_models = (path for path in self.path.glob("*.tflite*") if path.name not in names)
-        outdated = list(filter(self._is_ours, other_models))
+        others = (path for pattern in _OF_ONE_MODEL for path in self.path.glob(pattern))
+        outdated = [path for path in others if path.name not in names and self._is_ours(path)]
         with ExitStack() as renames:  # in reverse, so the metadata appears last
             for name in (METADATA_FILE, *names):
                 shutil.move(staged / name, renames.enter_context(atomic_path(self.path / name)))
@@ -188,8 +186,8 @@ class BundleFile(Destination):
 
     def _is_ours(self, path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
-            is_marked = bool(_metadata(zipfile.Path(archive, METADATA_FILE)))
-            return is_marked and set(archive.namelist()) == set(self._files)
+            sealed = _metadata(zipfile.Path(archive, METADATA_FILE)).get("files")
+            return bool(sealed) and set(archive.namelist()) == {METADATA_FILE, *(sealed or ())}
 
     def _publish(self, staged: Path) -> None:
         _seal(staged, set(self._files) - {METADATA_FILE}, kept={})
@@ -257,27 +255,8 @@ def _metadata(file: Path | zipfile.Path) -> dict[str, Any]:
 
 
 def _is_our_saved_model(folder: Path) -> bool:
-    if (folder / MARKER_FILE).exists():
-        return mentions(SAVED_MODEL_MARKER.encode())(folder / MARKER_FILE)
-    # One from before the marker is known by its signatures.
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-    (graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
-    has_our_input = "image_bytes" in graph.signature_def["beam_search"].inputs
-    return has_our_input and (folder / WARMUP_FILE).is_file()
-
-
-def _is_of_unsealed_bundle(path: Path) -> bool:
-    if path.name == SCRIPT_FILE:
-        return _hash(path) == _UNSEALED_SCRIPT
-    if path.name == VOCABULARY_FILE:
-        return path.read_bytes().startswith("\n".join(SPECIAL_TOKENS).encode())
-    if path.name == MODEL_FILE:
-        from keras_caption.export.tflite import describe_signatures
-
-        with suppress(Exception):  # The file can be anything.
-            return describe_signatures(path.read_bytes()).keys() == SPLIT_FILES.keys()
-    return path.name == METADATA_FILE
+    marked = folder / MARKER_FILE
+    return marked.exists() and mentions(SAVED_MODEL_MARKER.encode())(marked)
 
 
 def _hash(path: Path) -> str:

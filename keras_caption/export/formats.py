@@ -19,7 +19,8 @@ class Format(NamedTuple):
 
     Attributes:
         writer: `(job, folder)` writes the export into an empty folder.
-        checker: `(job, folder)` raises unless that export matches the Keras model.
+        opener: `(folder)` gives that export as an `Exported`.
+        checker: `(job, exported)` raises unless it matches the Keras model on drawn pictures.
         input_spec: `(model)` gives the one input that the export takes.
         files: The names that it writes besides TFLite models, or glob patterns where they vary.
         destination: `(path, kind, next_version)` says how it takes its place.
@@ -28,6 +29,7 @@ class Format(NamedTuple):
     """
 
     writer: str
+    opener: str
     checker: str
     input_spec: str
     files: Callable[[], Sequence[str]]
@@ -67,6 +69,7 @@ def _folder_or_file(path: PathLike, kind: ExportKind, next_version: bool) -> Des
 FORMATS = {
     "savedmodel": Format(
         writer="keras_caption.export.saved_model:write",
+        opener="keras_caption.export.exported:ExportedSavedModel",
         checker="keras_caption.export.saved_model:check",
         input_spec="keras_caption.export.saved_model:input_spec",
         files=lambda: SAVED_MODEL_FILES,
@@ -76,6 +79,7 @@ FORMATS = {
     ),
     "tflite": Format(
         writer="keras_caption.export.bundle:write",
+        opener="keras_caption.export.bundle:opened",
         checker="keras_caption.export.bundle:check",
         input_spec="keras_caption.export.tflite:input_spec",
         files=lambda: COMPANIONS,
@@ -85,6 +89,7 @@ FORMATS = {
     ),
     "web": Format(
         writer="keras_caption.export.web:write",
+        opener="keras_caption.export.bundle:opened",
         checker="keras_caption.export.bundle:check",
         input_spec="keras_caption.export.tflite:input_spec",
         files=lambda: (*COMPANIONS, *web.site_names(), web.PART_NAMES),

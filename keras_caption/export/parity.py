@@ -1,4 +1,4 @@
-"""Comparing an export with the Keras model that it came from."""
+"""Comparing an export with the Keras model that it came from, on drawn pictures."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
 from keras_caption.export.pipeline import Pipeline
-from keras_caption.images.pixels import square_pixels
+from keras_caption.export.runtime import Captioner
 from keras_caption.layers.features import Features
 from keras_caption.text.caption import Caption
 from keras_caption.text.tokens import UNKNOWN
@@ -19,14 +18,8 @@ from keras_caption.text.tokens import UNKNOWN
 _ROUNDING = 0.01  # of a score in float32
 _QUANTISED_SCORE_ERROR = 0.15
 _QUANTISED_SEARCH_LOSS = 0.5
-_QUANTISED_SIMILARITY = 0.8
-
-
-def probe_pixels(size: int) -> np.ndarray:
-    """Four pictures of coloured patches, from coarse to fine: uint8 `[4, size, size, 3]`."""
-    random = np.random.RandomState(0)
-    patches = [random.randint(0, 256, (side, side, 3), np.uint8) for side in (2, 3, 6, 12)]
-    return np.stack([square_pixels(Image.fromarray(colours), size) for colours in patches])
+# Of the features, relative to their usual length. The least rounding makes other tokens merge.
+_QUANTISED_FEATURE_ERROR, _MERGED_FEATURE_ERROR = 0.4, 0.7
 
 
 def same_captions(
@@ -48,25 +41,26 @@ def same_captions(
 
 
 def similar_features(model: Pipeline, pixels: np.ndarray, features: np.ndarray) -> None:
-    """A quantised encoder's features must point the way that Keras's do."""
-    standardized = model.generator.standardize(model.expected_features(pixels))
-    expected = np.asarray(standardized.pack(), np.float64)
-    lengths = np.linalg.norm(expected) * np.linalg.norm(features.astype(np.float64))
-    if not np.vdot(expected, features) > _QUANTISED_SIMILARITY * lengths:
-        raise _mismatch("its encoder gives other features", quantised=True)
+    """A quantised encoder's features must be near those of Keras, for every picture."""
+    expected = np.asarray(model.generator.standardize(model.expected_features(pixels)).pack())
+    worst = np.square(features - expected).mean(axis=(1, 2)).max()
+    error = np.sqrt(worst / np.square(expected).mean())
+    if not error <= (_MERGED_FEATURE_ERROR if model.merges_tokens else _QUANTISED_FEATURE_ERROR):
+        raise _mismatch(
+            f"its encoder gives other features for a drawn picture, off by {error:.0%}",
+            quantised=True,
+        )
 
 
 def similar_search(
-    model: Pipeline,
-    settings: SearchSettings,
-    features: np.ndarray,
-    tokens: np.ndarray,
-    scores: np.ndarray,
+    model: Pipeline, settings: SearchSettings, features: np.ndarray, device: Captioner
 ) -> None:
-    """A quantised search may choose other words, so Keras judges its captions `[images, time]`.
+    """A quantised search may choose other words, so Keras judges its best captions.
 
     They must have about the score that the export claims, and about that of Keras's own.
     """
+    beams = zip(*map(device.search, features), strict=True)
+    tokens, scores = (np.stack(part)[:, 0] for part in beams)
     generator, inputs = model.generator, Features.unpack(tf.constant(features))
     is_name = tokens >= len(generator.vocabulary)
     readable = tf.constant(np.where(is_name, UNKNOWN, tokens)[:, None])

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.settings import SearchSettings
-from keras_caption.decoding.stage import Candidates
+from keras_caption.decoding.speller import Speller
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features
@@ -22,6 +23,7 @@ class Pipeline(NamedTuple):
     architecture: str
     encoder: Encoder
     generator: Generator
+    training_images: int | None = None
     merges_tokens: bool = False  # and so takes one image at a time
 
     def features(self, pixels: tf.Tensor) -> Features:
@@ -43,22 +45,14 @@ class Pipeline(NamedTuple):
         return self._replace(merges_tokens=True)
 
     @property
-    def tokens(self) -> Sequence[str]:
-        """The word of each id that the graph can give: the lines of `vocabulary.txt`."""
-        vocabulary = self.generator.vocabulary
-        return [*vocabulary.tokens, *(word.lower() for word in vocabulary.appendix)]
+    def token_bytes(self) -> Sequence[bytes]:
+        """What each id that the graph can give adds to a caption."""
+        return self.generator.vocabulary.token_bytes
 
-    @property
-    def pieces(self) -> Sequence[str]:
-        """Each of `tokens` as it is joined into a caption, with a space before it or none."""
-        return self.generator.vocabulary.pieces
-
-    def written(self, found: Candidates, settings: SearchSettings) -> tuple[list[str], tf.Tensor]:
-        """Pieces of text, and for each of the search's tokens the index of its piece."""
-        if not settings.sentence:
-            return list(self.pieces), found.tokens
-        speller = self.generator.speller()
-        return speller.pieces, speller.piece_ids(found.tokens)
+    def speller(self, settings: SearchSettings) -> Speller | None:
+        """Only a vocabulary without capitals and punctuation needs one, to write sentences."""
+        is_needed = settings.sentence and self.generator.vocabulary.is_lower_case
+        return self.generator.speller() if is_needed else None
 
 
 class Job(NamedTuple):
@@ -68,3 +62,14 @@ class Job(NamedTuple):
     settings: SearchSettings
     quantize: str
     model_files: Mapping[str, str]  # for TFLite, each signature's file, which they may share
+
+    def description(self) -> dict[str, Any]:
+        """What every format says of itself. Of the training data, that is only how much it was."""
+        return {
+            "architecture": self.model.architecture,
+            "encoder": self.model.encoder.name,
+            "image_size": self.model.encoder.image_size,
+            "search": dataclasses.asdict(self.settings),
+            "calibrated": self.model.generator.stages.is_calibrated,
+            "training_images": self.model.training_images,
+        }

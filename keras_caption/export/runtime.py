@@ -6,13 +6,17 @@ It needs only: pip install numpy pillow ai-edge-litert
 from __future__ import annotations
 
 import argparse
+import base64
 import collections
+import functools
 import io
 import itertools
 import json
+import math
 import os
 import sys
 import threading
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,11 +32,13 @@ from keras_caption.images.photos import MAX_SIDE, is_one_photo, plain_photo
 from keras_caption.images.pixels import square_pixels, upright_rgb
 from keras_caption.text.caption import Caption
 
-FORMAT_VERSIONS = (1, 2, 3)  # Version 2 has a file for each signature, and 3 has files in parts.
+FORMAT_VERSION = 4  # Version 2 added a file for each signature, 3 parts, and 4 tokens as bytes.
+ACCELERATORS = ("cpu", "gpu", "npu")
 
 _BAD_PHOTO = (OSError, ValueError)
 _MOST_LANES = 16  # Each lane's interpreter holds its own copy of the weights.
 _MOST_THREADS_FOR_ONE = 4
+_LEAST_COSINE = 0.75  # of an accelerator's features with the CPU's, which rounds otherwise
 
 Runners = dict[str, Callable[..., Any]]  # by signature
 
@@ -43,9 +49,12 @@ class Captioner:
     Threads can share one. It can be pickled, and the pickle holds the whole model.
 
     Args:
+        folder: The bundle's folder, or its single file.
         threads: How many cores to use. By default all of them, and up to 4 for a single photo.
-        delegates: From `load_delegate`. They run the encoder, for one photo at a time. The search
-            stays on the CPU, as it has a loop, and numbers that do not fit in a GPU's float16.
+        accelerator: `"gpu"` or `"npu"` runs the encoder there. The search stays on the CPU, as it
+            has a loop, and numbers that do not fit in a GPU's float16.
+        delegates: For other hardware, which runs the encoder: each a library's name, or what
+            `load_delegate` gives.
     """
 
     def __init__(
@@ -54,18 +63,16 @@ class Captioner:
         threads: int | None = None,
         interpreter: Any = None,
         delegates: Sequence[Any] = (),
+        accelerator: str = "cpu",
     ):
-        folder = Path(folder)
-        self.metadata = json.loads((folder / "metadata.json").read_bytes())
-        if self.metadata["format_version"] not in FORMAT_VERSIONS:
+        path = Path(folder)
+        files: Any = zipfile.Path(path) if zipfile.is_zipfile(path) else path
+        self.metadata = json.loads((files / "metadata.json").read_bytes())
+        if self.metadata["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError("metadata.json is of another version. Use the caption.py beside it")
-        self._tokens = (folder / "vocabulary.txt").read_text(encoding="utf-8").split("\n")[:-1]
-        self._pieces = [f" {token}" for token in self._tokens]
-        for index in self.metadata["no_space_before"]:
-            self._pieces[index] = self._tokens[index].removeprefix("##")
-        for index in self.metadata["special_ids"].values():
-            self._pieces[index] = ""
-        self._pool = _Pool(_read_models(folder, self.metadata), threads, interpreter, delegates)
+        self._tokens = _read_tokens(files, self.metadata)
+        models = _read_models(path, self.metadata)
+        self._pool = _Pool(models, threads, interpreter, delegates, accelerator)
 
     def caption(self, photos: Any) -> Any:
         """The best caption of a photo, or a list of them for several photos.
@@ -128,7 +135,7 @@ class Captioner:
         sure = outputs["confidence"].tolist() if "confidence" in outputs else [None] * len(scores)
         keywords = None
         if "keywords" in outputs:
-            keywords = tuple(self._tokens[index] for index in outputs["keywords"] if index)
+            keywords = tuple(self.text([index]) for index in outputs["keywords"] if index)
         best, *others = map(Caption, self.texts(outputs), scores, sure, [keywords] * len(scores))
         return [best, *(caption for caption in others if caption.text)]
 
@@ -139,8 +146,8 @@ class Captioner:
         pieces = self.metadata["sentence_pieces"]
         return ["".join(pieces[i] for i in ids).strip() for ids in outputs["sentence_tokens"]]
 
-    def text(self, tokens: np.ndarray) -> str:
-        return "".join(self._pieces[token] for token in tokens).strip()
+    def text(self, tokens: Iterable[int]) -> str:
+        return b"".join(self._tokens[token] for token in tokens).decode(errors="replace").strip()
 
     def _plain(self, photo: Any) -> str | bytes | Image.Image:
         """A path, bytes or an image that is ours alone: other threads may be given the same."""
@@ -184,14 +191,19 @@ class _Pool:
         threads: int | None,
         interpreter: Any,
         delegates: Sequence[Any],
+        accelerator: str,
     ):
         if threads is not None and threads < 0:
             raise CaptionError(f"threads must be 1 or more, but is {threads}")
-        self._arguments = (models, threads, interpreter, delegates)
+        self._arguments = (models, threads, interpreter, delegates, accelerator)
         cores = threads or usable_cores()
         self._threads_alone = threads or min(cores, _MOST_THREADS_FOR_ONE)
-        self.lanes = 1 if delegates else min(cores, _MOST_LANES)
-        self._threads_in_lane = self._threads_alone if delegates else cores // self.lanes
+        self.lanes = min(cores, _MOST_LANES)
+        self._threads_in_lane = cores // self.lanes
+        self._models, self._interpreter = models, interpreter or _litert_interpreter
+        self._accelerated = None
+        if delegates or accelerator != "cpu":
+            self._accelerated = self._open_accelerated(delegates, accelerator)
         self._free_lanes = threading.Semaphore(self.lanes)
         self.copying, self._counting = threading.Lock(), threading.Lock()
         self._lent = 0
@@ -221,25 +233,114 @@ class _Pool:
                         idle.append(runners)
 
     def _open(self, threads: int) -> Runners:
-        models, _, interpreter, delegates = self._arguments
-        if interpreter is None:
-            from ai_edge_litert import interpreter as litert
+        models = self._models
+        searcher = self._interpreter(model_content=models["search"], num_threads=threads)
+        runners = {"search": searcher.get_signature_runner("search")}
+        if self._accelerated:
+            runners["encode"] = self._accelerated
+        elif models.get("encode") is models["search"]:
+            runners["encode"] = searcher.get_signature_runner("encode")
+        elif "encode" in models:
+            runners["encode"] = self._open_encoder(threads)
+        return runners
 
-            interpreter = litert.Interpreter
-        searcher = interpreter(model_content=models["search"], num_threads=threads)
-        opened = dict.fromkeys(models, searcher)
-        # A delegate takes every signature of its interpreter.
-        if "encode" in models and (delegates or models["encode"] is not models["search"]):
-            opened["encode"] = interpreter(
-                model_content=models["encode"],
-                num_threads=threads,
-                experimental_delegates=list(delegates),
-            )
-        return {name: each.get_signature_runner(name) for name, each in opened.items()}
+    def _open_encoder(self, threads: int, delegates: Sequence[Any] = ()) -> Callable[..., Any]:
+        return self._interpreter(
+            model_content=self._models["encode"],
+            num_threads=threads,
+            experimental_delegates=list(map(_delegate, delegates)),
+        ).get_signature_runner("encode")
+
+    def _open_accelerated(self, delegates: Sequence[Any], accelerator: str) -> _Accelerated:
+        models, threads = self._models, self._threads_alone
+        if accelerator not in ACCELERATORS:
+            raise CaptionError(f"accelerator must be one of {ACCELERATORS}, but is {accelerator!r}")
+        if accelerator != "cpu" and delegates:
+            raise CaptionError("Choose either an accelerator or a delegate")
+        if accelerator != "cpu" and models["encode"] is models["search"]:
+            raise CaptionError("An accelerator needs an export that was made with --split")
+        on_cpu = functools.partial(self._open_encoder, threads)
+        if delegates:
+            return _Accelerated(functools.partial(on_cpu, delegates), on_cpu)
+        return _Accelerated(functools.partial(_compiled, models["encode"], accelerator), on_cpu)
+
+
+class _Accelerated:
+    """An encoder that is opened and run on one thread of its own, as GPUs demand.
+
+    An accelerator can give wrong numbers without an error, so the CPU checks its first photo.
+    """
+
+    def __init__(self, open_encoder: Callable[[], Any], open_on_cpu: Callable[[], Any]):
+        self._thread, self._process = ThreadPoolExecutor(1), os.getpid()
+        self._held = threading.local()  # so that the same thread closes it
+        self._open_on_cpu, self._is_checked = open_on_cpu, False
+        self._thread.submit(lambda: setattr(self._held, "encode", open_encoder())).result()
+
+    def __call__(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        if os.getpid() != self._process:
+            raise RuntimeError("An accelerator does not survive a fork. Open it in each process.")
+        return self._thread.submit(self._encode, pixels).result()
+
+    def _encode(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        found = self._held.encode(pixels=pixels)["features"]
+        if not self._is_checked:
+            expected = self._open_on_cpu()(pixels=pixels)["features"]
+            lengths = np.linalg.norm(expected) * np.linalg.norm(found)
+            if not np.vdot(expected, found) > _LEAST_COSINE * lengths:
+                raise RuntimeError(
+                    "The accelerator computes other features than the CPU, so its captions would "
+                    "be wrong. Export again with the newest keras-caption, or use the CPU."
+                )
+            self._is_checked = True
+        return {"features": found}
+
+
+def _compiled(model: bytes, accelerator: str) -> Callable[..., Any]:
+    """The encoder as LiteRT's `CompiledModel`. The CPU takes what the accelerator cannot run."""
+    from ai_edge_litert import compiled_model as litert
+
+    hardware = litert.HardwareAccelerator[accelerator.upper()] | litert.HardwareAccelerator.CPU
+    # A vision transformer's largest values would overflow float16 when they are squared.
+    options = litert.Options(hardware, gpu_options=litert.GpuOptions(enforce_f32=True))
+    try:
+        compiled = litert.CompiledModel.from_buffer(model, options=options)
+    except RuntimeError as error:
+        raise CaptionError(f"LiteRT cannot use the {accelerator.upper()} ({error})") from error
+    inputs, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+    shape = compiled.get_output_tensor_details("encode")["features"]["shape"]
+
+    def encode(pixels: np.ndarray) -> dict[str, np.ndarray]:
+        inputs[0].write(np.ascontiguousarray(pixels))
+        compiled.run_by_index(0, inputs, outputs)
+        return {"features": np.array(outputs[0].read(math.prod(shape), np.float32)).reshape(shape)}
+
+    return encode
+
+
+def _litert_interpreter(**options: Any) -> Any:
+    from ai_edge_litert.interpreter import Interpreter
+
+    return Interpreter(**options)
+
+
+def _read_tokens(files: Any, metadata: dict[str, Any]) -> list[bytes]:
+    """What each id adds to a caption."""
+    if metadata["format_version"] >= 4:
+        return list(map(base64.b64decode, (files / "tokens.txt").read_bytes().splitlines()))
+    words = (files / "vocabulary.txt").read_bytes().splitlines()
+    tokens = [b" " + word for word in words]
+    for index in metadata["no_space_before"]:
+        tokens[index] = words[index].removeprefix(b"##")
+    for index in metadata["special_ids"].values():
+        tokens[index] = b""
+    return tokens
 
 
 def _read_models(folder: Path, metadata: dict[str, Any]) -> dict[str, bytes]:
     """Each signature's model. Those in one file share one object."""
+    if folder.is_file():
+        return dict.fromkeys(metadata["signatures"], folder.read_bytes())
     signatures, parts = metadata["signatures"], metadata.get("parts", {})
     files = {name: signatures[name].get("file") or metadata["model"] for name in signatures}
     contents = {
@@ -279,36 +380,43 @@ def _decoding() -> Iterator[None]:
         raise CaptionError(str(error)) from error
 
 
-def _delegate(library: str) -> Any:
+def _delegate(library: Any) -> Any:
+    if not isinstance(library, str | os.PathLike):
+        return library
     from ai_edge_litert.interpreter import load_delegate
 
     try:
-        return load_delegate(library)
+        return load_delegate(os.fspath(library))
     except (OSError, ValueError, AttributeError) as error:
-        sys.exit(f"error: {library} is not a delegate that can be loaded: {error}")
+        raise CaptionError(f"{library} is not a delegate that can be loaded: {error}") from error
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Prints path<TAB>caption for each photo.")
     parser.add_argument("photos", nargs="+", metavar="PHOTO")
     parser.add_argument("--threads", type=int, metavar="N", help="default: all the cores")
+    parser.add_argument("--accelerator", choices=ACCELERATORS, default="cpu", help="of the encoder")
     parser.add_argument("--delegate", metavar="LIBRARY", help="a delegate for the encoder")
     arguments = parser.parse_args()
+    folder, delegates = Path(__file__).resolve().parent, filter(None, [arguments.delegate])
     try:
-        delegates = [_delegate(arguments.delegate)] if arguments.delegate else []
-        folder = Path(__file__).resolve().parent
-        captioner = Captioner(folder, arguments.threads, delegates=delegates)
+        captioner = Captioner(folder, arguments.threads, None, [*delegates], arguments.accelerator)
     except ImportError as error:
-        sys.exit(f"error: {error}. Run: pip install ai-edge-litert")
+        sys.exit(f"error: {error}. Run: pip install --upgrade ai-edge-litert")
+    except CaptionError as error:
+        sys.exit(f"error: {error}.")
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}. Keep the exported files together in one folder.")
     failed = False
-    for path, outcome in captioner.outcomes(arguments.photos):
-        if isinstance(outcome, Exception):
-            print(f"error: {path} cannot be read as a photo: {outcome}", file=sys.stderr)
-            failed = True
-        else:
-            print(f"{path}\t{outcome.text}", flush=True)
+    try:
+        for path, outcome in captioner.outcomes(arguments.photos):
+            if isinstance(outcome, Exception):
+                print(f"error: {path} cannot be read as a photo: {outcome}", file=sys.stderr)
+                failed = True
+            else:  # A caption of several lines is put on one.
+                print(f"{path}\t{' '.join(outcome.text.split())}", flush=True)
+    except RuntimeError as error:
+        sys.exit(f"error: {error}")
     return int(failed)
 
 

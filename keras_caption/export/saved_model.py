@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,18 +16,21 @@ from keras_caption.export import parity
 from keras_caption.export.destinations import (
     MARKER_FILE,
     SAVED_MODEL_MARKER,
+    SAVED_MODEL_METADATA,
     WARMUP_FILE,
 )
+from keras_caption.export.exported import ExportedSavedModel
 from keras_caption.export.graph_pixels import square_pixels
 from keras_caption.export.pipeline import Job, Pipeline
-from keras_caption.text.caption import Caption
-from keras_caption.text.tokens import END, SPECIAL_TOKENS
+from keras_caption.export.probes import probe_pixels
+from keras_caption.text.tokens import END
 
 INPUT = tf.TensorSpec([None], tf.string, name="image_bytes")
 
 # Each output for the whole beam, and its name for the best caption alone.
 _BEST = {"captions": "caption", "scores": "score", "confidence": "confidence"}
 _PER_PHOTO = ("keywords",)
+_SPACE = r"[\s\v\x1c-\x1f\x85\p{Z}]+"  # what Python's `strip` removes
 
 Outputs = dict[str, Any]
 
@@ -42,18 +46,23 @@ def write(job: Job, folder: Path) -> None:
     for name, signature in signatures.items():
         archive.add_endpoint(name, signature, [INPUT])
     archive.write_out(str(folder), verbose=False)
-    probe = parity.probe_pixels(job.model.encoder.image_size)[0]
+    probe = probe_pixels(job.model.encoder.image_size)[0]
     _write_warmup(folder / WARMUP_FILE, signatures, tf.io.encode_jpeg(probe).numpy())
     (folder / MARKER_FILE).write_text(f"{SAVED_MODEL_MARKER}\n")
+    (folder / SAVED_MODEL_METADATA).write_text(json.dumps(job.description(), indent=2) + "\n")
 
 
-def check(job: Job, folder: Path) -> None:
-    """Runs the export with the loader that the server uses."""
-    probes = parity.probe_pixels(job.model.encoder.image_size)
-    with served(folder) as predict:
-        best = predict("serving_default", tf.io.encode_png(probes).numpy())
-    captions = [Caption(t.decode(), s) for t, s in zip(best["caption"], best["score"], strict=True)]
-    parity.same_captions(job.model, job.settings, probes, captions)
+def check(job: Job, export: ExportedSavedModel) -> None:
+    """On drawn pictures."""
+    probes = probe_pixels(job.model.encoder.image_size)
+    best = [beam[0] for beam in export.search(probes)]
+    parity.same_captions(job.model, job.settings, probes, best)
+
+
+def joined_text(pieces: tf.Tensor) -> tf.Tensor:
+    """As `Tokenizer.decode` joins the last axis. A broken character would make invalid JSON."""
+    text = tf.strings.unicode_transcode(tf.strings.reduce_join(pieces, axis=-1), "UTF-8", "UTF-8")
+    return tf.strings.regex_replace(text, f"^{_SPACE}|{_SPACE}$", "")
 
 
 @contextmanager
@@ -80,15 +89,17 @@ def _signatures(
     model: Pipeline, settings: SearchSettings
 ) -> dict[str, Callable[[tf.Tensor], Outputs]]:
     generator, encoder = model.generator, model.encoder
-    words = [""] * len(SPECIAL_TOKENS) + list(model.tokens[len(SPECIAL_TOKENS) :])
+    words = [piece.strip() for piece in generator.vocabulary.pieces]
 
     # A function of its own, so that the file holds one copy of this graph for all signatures.
     @tf.function(input_signature=[INPUT], autograph=False)
     def search(image_bytes: tf.Tensor) -> Outputs:
         features = model.features(square_pixels(image_bytes, encoder.image_size))
         found = generator.search_graph(features, settings)
-        pieces = tf.gather(*model.written(found, settings))
-        captions = tf.strings.strip(tf.strings.reduce_join(pieces, axis=-1))
+        if speller := model.speller(settings):
+            captions = joined_text(tf.gather(speller.pieces, speller.piece_ids(found.tokens)))
+        else:
+            captions = joined_text(tf.gather(list(model.token_bytes), found.tokens))
         outputs = found.outputs()
         if "keywords" in outputs:
             outputs["keywords"] = tf.gather(words, outputs["keywords"])

@@ -1,4 +1,9 @@
-"""Making `caption.py`: `runtime.py` as one script that runs without this package."""
+"""Making `caption.py`: `runtime.py` as one script that runs without this package.
+
+Users copy that one file into their services, read it and edit it, so it cannot be a zip archive or
+a package. And it must turn and resize a photo exactly as training did, so it takes those functions
+from `images`. A second copy of them, kept by hand, would drift apart without an error.
+"""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def cut_models(folder: Path) -> None:
     if not large:
         return
     metadata = json.loads((folder / METADATA_FILE).read_bytes())
-    metadata |= {"format_version": 3, "parts": {path.name: _cut(path) for path in large}}
+    metadata["parts"] = {path.name: _cut(path) for path in large}
     write_text(folder / METADATA_FILE, json.dumps(metadata))
 
 

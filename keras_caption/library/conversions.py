@@ -23,6 +23,7 @@ from keras_caption import __version__
 from keras_caption.backend import usable_cores
 from keras_caption.encoders.registry import ENCODERS, TEXT_ENCODER
 from keras_caption.errors import CaptionError
+from keras_caption.export.probes import probe_pixels
 from keras_caption.images.photos import open_photo
 from keras_caption.images.pixels import square_pixels
 from keras_caption.library.pipeline import Pace
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _QUANTIZE = "dynamic"
 _MODEL, _CHECKSUM = "model.tflite", "checksum"
@@ -60,7 +61,7 @@ class _Conversion:
     def __init__(self, kind: str, key: object, title: str, write: Callable[[Path], None]):
         made_with = json.dumps([FORMAT_VERSION, __version__, key], sort_keys=True, default=str)
         name = f"{kind}-{xxhash.xxh3_64_hexdigest(made_with.encode())}"
-        self._folder = cache_folder() / "fast" / name / "files"
+        self._folder = cache_folder("fast") / name / "files"
         self._title, self._write = title, write
         self._is_checked = False
 
@@ -141,8 +142,10 @@ class QuantisedEncoder:
         model = model.merging_tokens() if model.encoder.can_merge_tokens else model
         model.encoder.network()  # Loaded now, not while a graph is traced.
         encode = model.encoder.with_merged_tokens if model.merges_tokens else model.encoder
-        _write_model(folder, lambda pixels: encode(pixels), tflite.input_spec(model))
-        probes = parity.probe_pixels(model.encoder.image_size)
+        spec = tflite.input_spec(model)
+        graph = tflite.encoder_graph("run", lambda pixels: encode(pixels), spec, _QUANTIZE)
+        (folder / _MODEL).write_bytes(graph.content())
+        probes = probe_pixels(model.encoder.image_size)
         features = np.stack(list(map(_runner(folder, usable_cores()), probes)))
         standardized = np.asarray(model.generator.standardize(features).pack())
         parity.similar_features(model, probes, standardized)
@@ -169,13 +172,12 @@ class QuantisedSearch:
         device = self._device()
         outputs = device.outputs((features - self._mean) * self._scale)
         if not sentence:
-            del outputs["sentence_tokens"]
+            outputs.pop("sentence_tokens", None)
         return device.beam(outputs)[: self._num_captions]
 
     def _write(self, folder: Path) -> None:
         from keras_caption.export import bundle, parity
         from keras_caption.export.pipeline import Job
-        from keras_caption.export.runtime import Captioner
 
         model = self._model.pipeline
         encoder, standardize = model.encoder, model.generator.standardize
@@ -189,12 +191,12 @@ class QuantisedSearch:
         rows = np.minimum(np.arange(encoder.feature_shape[0]), 1)
         scaling = [each.numpy()[rows] for each in (standardize.mean, standardize.scale)]
         np.save(folder / self._SCALING, scaling)
-        # Standardised features are about normal, so the check needs no encoder.
-        probes = np.random.default_rng(0).standard_normal((4, *encoder.feature_shape), np.float32)
-        tokens, scores = zip(*map(Captioner(folder).search, probes), strict=True)
-        parity.similar_search(
-            model, settings, probes, np.stack(tokens)[:, 0], np.stack(scores)[:, 0]
-        )
+        if standardize.is_adapted():  # Its features are about normal, so no encoder is needed.
+            shape = (4, *encoder.feature_shape)
+            features = np.random.default_rng(0).standard_normal(shape, np.float32)
+        else:
+            features = encoder.encode(probe_pixels(encoder.image_size, 2))
+        parity.similar_search(model, settings, features, bundle.opened(folder).device)
 
 
 class QuantisedTextTower:
@@ -221,6 +223,7 @@ class QuantisedTextTower:
 
         from keras_caption.encoders.siglip.text import TextTower
         from keras_caption.encoders.siglip.tokenizer import downloaded_pieces
+        from keras_caption.export.tflite import plain_graph
 
         shutil.copyfile(downloaded_pieces(), folder / self._PIECES)
         network = TextTower().network
@@ -229,7 +232,9 @@ class QuantisedTextTower:
         np.save(folder / self._TOKENS, tokens.astype(np.float16))
         np.save(folder / self._POSITIONS, embedding.position_embedding.embeddings.numpy())
         rest = keras.Model(embedding.output, network.output)
-        _write_model(folder, lambda x: rest(x), tf.TensorSpec([1, *embedding.output.shape[1:]]))
+        spec = tf.TensorSpec([1, *embedding.output.shape[1:]])
+        graph = plain_graph("run", lambda tokens: rest(tokens), spec, _QUANTIZE)
+        (folder / _MODEL).write_bytes(graph.content())
 
 
 def require_litert(user: str) -> None:
@@ -241,12 +246,6 @@ def _checksum(folder: Path) -> bytes:
     """Of our files, which all have a suffix. File managers add hidden ones."""
     files = sorted(folder.glob("[!.]*.*"))
     return "".join(f"{content_digest(file).hex()} {file.name}\n" for file in files).encode()
-
-
-def _write_model(folder: Path, function: Callable[[Any], Any], spec: Any) -> None:
-    from keras_caption.export.tflite import flatbuffer
-
-    (folder / _MODEL).write_bytes(flatbuffer({"run": (function, spec)}, _QUANTIZE))
 
 
 def _runner(folder: Path, threads: int) -> Callable[[np.ndarray], np.ndarray]:

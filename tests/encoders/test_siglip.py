@@ -156,12 +156,19 @@ def test_the_closest_tokens_merge_and_nothing_is_lost(seed):
     values = random.normal(size=(9, 16)).astype(np.float32)
     sizes = random.integers(1, 4, (9, 1)).astype(np.float32)
     values[2] = values[8] = values[5]
-    after = merged(Tokens(values, sizes), tf.constant(values), 2)
+    after = merged(Tokens(values[None], sizes[None]), tf.constant(values[None]), 2)
+    after = Tokens(*(part[0] for part in after))
     kept = [0, 1, 3, 4, 5, 6, 7]
     order, expected = np.argsort(after.values[:, 0]), np.argsort(values[kept, 0])
     sizes[5] += sizes[2] + sizes[8]
     np.testing.assert_allclose(after.values.numpy()[order], values[kept][expected], atol=1e-5)
     np.testing.assert_array_equal(after.sizes.numpy()[order], sizes[kept][expected])
+
+
+def test_tokens_that_are_all_alike_merge_one_at_a_time():
+    after = merged(Tokens(tf.ones([1, 8, 4]), tf.ones([1, 8, 1])), tf.ones([1, 8, 4]), 3)
+    assert np.ravel(after.sizes).tolist() == [1, 4, 1, 1, 1]
+    np.testing.assert_allclose(after.values, 1)
 
 
 def test_merging_only_equal_tokens_changes_nothing(reference):

@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 import sys
@@ -10,8 +11,9 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 import keras_caption as kc
-from keras_caption.export import bundle, runtime, saved_model, tflite
-from keras_caption.export.pipeline import Pipeline
+from keras_caption.decoding.stage import Candidates
+from keras_caption.export import bundle, quantization, runtime, saved_model
+from keras_caption.export.model_graph import ModelGraph
 from tests import support
 from tests.export.jobs import job_of
 from tests.export.photos import encoded, exif
@@ -65,9 +67,9 @@ def test_the_metadata_describes_the_tensors(exported, trained):
                 key: {"shape": list(found["shape_signature"]), "dtype": found["dtype"].__name__}
                 for key, found in tensors.items()
             }
-    words = (folder / "vocabulary.txt").read_text().splitlines()
-    assert tuple(words) == trained("soft").vocabulary.tokens
-    assert words[metadata["special_ids"]["end"]] == "<end>"
+    tokens = list(map(base64.b64decode, (folder / "tokens.txt").read_text().splitlines()))
+    assert tokens == list(trained("soft").vocabulary.token_bytes)
+    assert metadata["format_version"] == 4 and not tokens[metadata["special_ids"]["end"]]
 
 
 def test_the_script_runs_alone_and_survives_a_bad_photo(exported, balls, tmp_path):
@@ -86,7 +88,9 @@ def test_float16_is_smaller_and_keeps_the_whole_beam(exported, trained, balls, t
     model = trained("soft")
     shutil.copytree(exported("soft", "tflite"), tmp_path, dirs_exist_ok=True)
     file = tmp_path / "captioner.tflite"
-    file.write_bytes(tflite.with_float16_weights(file.read_bytes()))
+    graph = ModelGraph(file.read_bytes())
+    quantization.to_float16(graph)
+    file.write_bytes(graph.content())
     device = runtime.Captioner(tmp_path)
     for path, beam in zip(balls, model.search(balls), strict=True):
         tokens, scores = device.search(device.encode(device.pixels(path)))
@@ -102,24 +106,10 @@ def test_a_tflite_name_gives_one_file_that_holds_the_rest(exported, trained, bal
     trained("soft").export(file, "litert", quantize="dynamic")
     assert list(tmp_path.iterdir()) == [file]
     assert file.stat().st_size < (exported("soft", "tflite") / "captioner.tflite").stat().st_size
+    assert runtime.Captioner(file).caption(balls) == list(balls.values())
     with zipfile.ZipFile(file) as archive:
         archive.extractall(tmp_path)
     assert list(map(runtime.Captioner(tmp_path).caption, balls)) == list(balls.values())
-
-
-def test_a_split_bundle_keeps_the_search_from_the_delegate(balls):
-    opened = {}
-
-    def interpreter(model_content, num_threads, experimental_delegates=()):
-        real = Interpreter(model_content=model_content, num_threads=num_threads)
-        opened[tuple(real.get_signature_list())] = list(experimental_delegates)
-        return real
-
-    device = runtime.Captioner(
-        support.FIXTURES / "bundle-v2", interpreter=interpreter, delegates=["gpu"]
-    )
-    assert opened == {("encode",): ["gpu"], ("search",): []}
-    assert list(map(device.caption, balls)) == list(balls.values())
 
 
 @pytest.mark.slow
@@ -127,7 +117,6 @@ def test_a_split_export_has_the_search_in_a_file_of_its_own(trained, balls, tmp_
     trained("nic").export(tmp_path, "tflite", split=True, quantize="float16")
     device = runtime.Captioner(tmp_path)
     assert device.caption(balls) == list(balls.values())
-    assert device.metadata["format_version"] == 2
     impossible = np.float32(-1e9).tobytes()
     assert impossible in (tmp_path / "search.tflite").read_bytes()
     assert impossible not in (tmp_path / "encode.tflite").read_bytes()
@@ -135,31 +124,36 @@ def test_a_split_export_has_the_search_in_a_file_of_its_own(trained, balls, tmp_
 
 @pytest.mark.slow
 def test_keywords_reach_the_device_and_the_client(trained, balls, tmp_path, monkeypatch, png_only):
-    def keywords(self, features, found, settings):
-        return {"keywords": tf.zeros_like(found.tokens[:, 0, :3]) + [5, 4, 0]}
+    def outputs(self):
+        keywords = tf.zeros_like(self.tokens[:, 0, :3]) + [5, 4, 0]
+        return {"tokens": self.tokens, "scores": self.scores, "keywords": keywords}
 
-    monkeypatch.setattr(Pipeline, "extra_outputs", keywords)
-    model, photo = trained("nic"), next(iter(balls))
+    monkeypatch.setattr(Candidates, "outputs", outputs)
+    model, photo = support.copy_of(trained("nic")), next(iter(balls))
     model.export(tmp_path / "device", "tflite")
     model.export(tmp_path / "server")
     with saved_model.served(tmp_path / "server") as predict, stand_in(predict) as server:
         served = kc.ServingClient(server.url).search(photo)[0][0]
     on_device = runtime.Captioner(tmp_path / "device").describe(photo)
-    assert served.keywords == on_device.keywords == model.vocabulary.tokens[5:3:-1]
+    expected = tuple(model.vocabulary.decode([index]) for index in (5, 4))
+    assert served.keywords == on_device.keywords == expected
 
 
-def test_the_oldest_runtime_is_the_converters_or_the_first_with_signatures():
-    quantised = (support.FIXTURES / "bundle-v1" / "captioner.tflite").read_bytes()
-    assert tflite.min_runtime_version(quantised) == "2.17.0"
-    assert tflite.min_runtime_version(quantised.replace(b"2.17.0", b"1.14.0")) == "2.7.0"
+def test_the_oldest_runtime_is_the_newest_that_anything_asks_for():
+    graph = ModelGraph((support.FIXTURES / "bundle-v1" / "captioner.tflite").read_bytes())
+    graph.require_runtime("2.7.0")
+    assert graph.runtime_version == "2.17.0"
+    graph.require_runtime("2.100.0")
+    assert ModelGraph(graph.content()).runtime_version == "2.100.0"
 
 
 def test_the_check_does_without_litert(exported, trained, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    bundle.check(job_of(trained("soft")), exported("soft", "tflite"))
+    folder = exported("soft", "tflite")
+    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
+    bundle.check(job_of(trained("soft")), bundle.opened(folder))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_bundle_of_each_version_still_runs(version, balls):
     device = runtime.Captioner(support.FIXTURES / f"bundle-v{version}")
     assert list(map(device.caption, balls)) == list(balls.values())

@@ -93,6 +93,20 @@ def test_a_photo_that_the_server_refuses_costs_no_other(server, balls, tmp_path,
     assert "wide.png was refused by the server: The image is too large" in printed.err
 
 
+def test_another_callers_bad_image_costs_one_more_try(client, server, balls):
+    def once(request):
+        server.override = None
+        return 400, {"error": "assertion failed: [Cannot decode the image]"}
+
+    server.override = once
+    path, text = next(iter(balls.items()))
+    assert client.caption(path) == text and len(server.requests) == 2
+    server.override = lambda request: (400, {"error": "Cannot decode the image"})
+    with pytest.raises(PhotoError, match="refused by the server"):
+        client.caption(path)
+    assert len(server.requests) == 4
+
+
 @pytest.mark.parametrize(
     ("status", "body", "message"),
     [

@@ -98,17 +98,6 @@ def test_an_unrelated_saved_model_needs_overwrite(tmp_path):
     assert_needs_overwrite(saved_model(tmp_path / "1"), tmp_path / "1" / "saved_model.pb")
 
 
-@pytest.mark.slow
-def test_a_saved_model_from_before_the_marker_is_recognised(exported, tmp_path):
-    folder = shutil.copytree(exported("soft", "savedmodel"), tmp_path / "1")
-    saved_model(folder).check()
-    (folder / destinations.MARKER_FILE).unlink()
-    saved_model(folder).check()
-    graph = folder / "saved_model.pb"
-    graph.write_bytes(graph.read_bytes().replace(b"beam_search", b"other_thing"))
-    assert_needs_overwrite(saved_model(folder), graph)
-
-
 def test_a_bundle_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
     (tmp_path / "app.py").write_text("mine")
     for text in ("old", "new"):
@@ -126,14 +115,10 @@ def test_a_users_file_or_an_edited_one_needs_overwrite(tmp_path, name):
     assert_needs_overwrite(bundle(tmp_path), file)
 
 
-def test_a_bundle_from_before_the_hashes_is_recognised(tmp_path):
-    old = shutil.copytree(support.FIXTURES / "bundle-v1", tmp_path / "old")
-    bundle(old).check()
-    edited = shutil.copytree(old, tmp_path / "edited") / destinations.MODEL_FILE
-    edited.write_text("mine")
-    assert_needs_overwrite(bundle(edited.parent), edited)
-    (old / "caption.py").write_text("edited")
-    assert_needs_overwrite(bundle(old), old / "caption.py")
+def test_an_earlier_versions_words_go_with_its_model(tmp_path):
+    export(bundle(tmp_path), "old", ["vocabulary.txt"])
+    export(bundle(tmp_path))
+    assert names(tmp_path) == sorted(BUNDLE)
 
 
 def test_exports_of_other_kinds_follow_each_other_in_one_folder(tmp_path):

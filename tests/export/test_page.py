@@ -67,7 +67,7 @@ class Files(SimpleHTTPRequestHandler):
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("www") / "in a folder"
     with export_kind("web").destination(folder).folder() as staged:
-        shutil.copytree(support.FIXTURES / "bundle-v3", staged, dirs_exist_ok=True)
+        shutil.copytree(support.FIXTURES / "bundle-v4", staged, dirs_exist_ok=True)
         web.write_page(staged)
     return folder
 
@@ -410,11 +410,11 @@ def test_a_download_carries_on_after_a_break_and_on_the_next_try(new_page, serve
 
 def test_passing_faults_and_windows_line_ends_go_unnoticed(new_page, server):
     server.faults[PART] = ["cut", 503]
-    server.faults["vocabulary.txt"] = [lambda content: content.replace(b"\n", b"\r\n")]
+    server.faults["tokens.txt"] = [lambda content: content.replace(b"\n", b"\r\n")]
     new_page.goto(server.url)
     new_page.set_input_files("#files", upload("ball", BALL))
     assert captions(new_page, 1) == ["a red ball on coal"]
-    assert (server.requests.count(PART), server.requests.count("vocabulary.txt")) == (3, 1)
+    assert (server.requests.count(PART), server.requests.count("tokens.txt")) == (3, 1)
 
 
 def test_a_lasting_fault_is_named_only_in_the_console_and_the_photo_waits(new_page, server):

@@ -6,11 +6,12 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.export import bundle, parity, saved_model
+from keras_caption.export.probes import probe_pixels
 from keras_caption.text.caption import Caption
 from tests import support
 from tests.export.jobs import job_of
 
-PROBES = parity.probe_pixels(32)
+PROBES = probe_pixels(32)
 
 
 @pytest.fixture
@@ -55,14 +56,15 @@ def test_either_side_of_a_tie_passes(soft):
 @pytest.mark.parametrize("quantize", ["none", "dynamic"])
 def test_a_file_with_other_weights_fails(changed, exported, quantize):
     with pytest.raises(kc.CaptionError, match="does not match"):
-        bundle.check(job_of(changed, quantize), exported("soft", "tflite"))
+        bundle.check(job_of(changed, quantize), bundle.opened(exported("soft", "tflite")))
 
 
 def test_a_quantised_encoder_may_be_noisy_but_not_wrong(soft):
     features = np.asarray(soft.standardize(soft.encoder.encode(PROBES)).pack())
     noise = np.random.RandomState(0).normal(size=features.shape) * features.std()
     parity.similar_features(soft.pipeline(), PROBES, features + 0.2 * noise)
-    for wrong in (noise, features * np.nan, features * 0):
+    one_wrong = np.concatenate([features[:1] + 2 * noise[:1], features[1:]])
+    for wrong in (noise, one_wrong, features * np.nan, features * 0):
         with pytest.raises(kc.CaptionError, match="other features"):
             parity.similar_features(soft.pipeline(), PROBES, wrong)
 

@@ -27,15 +27,11 @@ def test_large_models_are_cut_into_parts_that_a_later_export_clears(tmp_path, mo
     with monkeypatch.context() as small:
         small.setattr(web, "PART_BYTES", 5000)
         metadata = publish(tmp_path, version)
-    assert metadata["format_version"] == 3 and not list(tmp_path.glob("*.tflite"))
+    assert not list(tmp_path.glob("*.tflite"))
     for model in (support.FIXTURES / f"bundle-v{version}").glob("*.tflite"):
         parts = [(tmp_path / name).read_bytes() for name in metadata["parts"][model.name]]
         assert b"".join(parts) == model.read_bytes() and max(map(len, parts)) == 5000
     assert runtime.Captioner(tmp_path).caption(BALL) == "a red ball on coal"
 
-    assert publish(tmp_path, version)["format_version"] == version
+    assert "parts" not in publish(tmp_path, version)
     assert not list(tmp_path.glob("*.tflite.*"))
-
-
-def test_a_stored_bundle_in_parts_opens():
-    assert runtime.Captioner(support.FIXTURES / "bundle-v3").caption(BALL) == "a red ball on coal"

@@ -18,14 +18,14 @@ _EPSILON = 1e-6
 _MLP_RATIO = 4
 
 
-class Checkpoint(NamedTuple):
+class StoredWeights(NamedTuple):
     """Where a layer finds its first weights, by PyTorch's names. Without any, they are zeros."""
 
     weights: dict[str, np.ndarray] | None = None
     prefix: str = ""
 
-    def at(self, name: str) -> Checkpoint:
-        return Checkpoint(self.weights, f"{self.prefix}{name}.")
+    def at(self, name: str) -> StoredWeights:
+        return StoredWeights(self.weights, f"{self.prefix}{name}.")
 
     def initializer(self, name: str) -> Callable[..., tf.Tensor]:
         def values(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
@@ -53,7 +53,7 @@ class Linear(_Layer):
 
     def __init__(
         self,
-        source: Checkpoint,
+        source: StoredWeights,
         inputs: tuple[int, ...],
         outputs: tuple[int, ...],
         activation: Callable[[tf.Tensor], tf.Tensor] = keras.activations.linear,
@@ -75,7 +75,7 @@ class Linear(_Layer):
 
 
 class Table(_Layer):
-    def __init__(self, source: Checkpoint, rows: int, width: int):
+    def __init__(self, source: StoredWeights, rows: int, width: int):
         super().__init__()
         values = source.initializer("weight")
         self.embeddings = self.add_weight((rows, width), values, name="embeddings")
@@ -87,7 +87,7 @@ class Table(_Layer):
 class LayerNormalization(_Layer):
     """In float32 under any policy."""
 
-    def __init__(self, source: Checkpoint, width: int):
+    def __init__(self, source: StoredWeights, width: int):
         super().__init__()
         gamma, beta = source.initializer("weight"), source.initializer("bias")
         self.gamma = self.add_weight((width,), gamma, name="gamma", autocast=False)
@@ -102,7 +102,7 @@ class LayerNormalization(_Layer):
 
 
 class MultiHeadAttention(_Layer):
-    def __init__(self, source: Checkpoint, width: int, heads: int):
+    def __init__(self, source: StoredWeights, width: int, heads: int):
         super().__init__()
         self.heads, self.depth = heads, width // heads
         self.query_dense = Linear(source.at("q_proj"), (width,), (heads, self.depth))
@@ -116,7 +116,7 @@ class MultiHeadAttention(_Layer):
         keys, values = self._by_head(self.key_dense(seen)), self._by_head(self.value_dense(seen))
         logits = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)
         if sizes is not None:
-            logits += tf.math.log(tf.reshape(sizes, [-1]))
+            logits += tf.math.log(tf.reshape(sizes, [1, 1, 1, -1]))
         mixed = tf.matmul(tf.cast(tf.nn.softmax(logits), values.dtype), values)
         by_token = tf.transpose(mixed, [0, 2, 1, 3])
         return self.output_dense(tf.reshape(by_token, [-1, *asking.shape[1:]]))
@@ -127,7 +127,7 @@ class MultiHeadAttention(_Layer):
 
 
 class MLP(_Layer):
-    def __init__(self, source: Checkpoint, width: int):
+    def __init__(self, source: StoredWeights, width: int):
         super().__init__()
         self.fc1 = Linear(source.at("fc1"), (width,), (_MLP_RATIO * width,), _gelu)
         self.fc2 = Linear(source.at("fc2"), (_MLP_RATIO * width,), (width,))
@@ -139,7 +139,7 @@ class MLP(_Layer):
 class SigLIPEncoderLayer(_Layer):
     """A transformer block over `[batch, tokens, width]`. Tokens may merge between its halves."""
 
-    def __init__(self, source: Checkpoint, width: int, heads: int):
+    def __init__(self, source: StoredWeights, width: int, heads: int):
         super().__init__()
         self.self_attn = MultiHeadAttention(source.at("self_attn"), width, heads)
         self.layer_norm1 = LayerNormalization(source.at("layer_norm1"), width)
@@ -160,7 +160,7 @@ class SigLIPEncoderLayer(_Layer):
 class SigLIPVisionEmbedding(_Layer):
     """Pixels `[images, size, size, 3]` to a token for each patch, row by row."""
 
-    def __init__(self, source: Checkpoint, width: int, image_size: int, patch_size: int):
+    def __init__(self, source: StoredWeights, width: int, image_size: int, patch_size: int):
         super().__init__()
         self.side, self.patch_size = image_size // patch_size, patch_size
         count = self.side**2
@@ -184,7 +184,7 @@ class SigLIPVisionEmbedding(_Layer):
 
 
 class SigLIPTextEmbedding(_Layer):
-    def __init__(self, source: Checkpoint, width: int, pieces: int, length: int):
+    def __init__(self, source: StoredWeights, width: int, pieces: int, length: int):
         super().__init__()
         self.token_embedding = Table(source.at("token_embedding"), pieces, width)
         self.position_embedding = Table(source.at("position_embedding"), length, width)
@@ -199,7 +199,7 @@ class SigLIPTextEmbedding(_Layer):
 class SigLIPMultiHeadAttentionPooling(_Layer):
     """`[images, tokens, width]` to the summary `[images, 1, width]`, by one learned query."""
 
-    def __init__(self, source: Checkpoint, width: int, heads: int):
+    def __init__(self, source: StoredWeights, width: int, heads: int):
         super().__init__()
         self.probe = self.add_weight((1, 1, width), source.initializer("probe"))
         self.attention = MultiHeadAttention(source.at("attention"), width, heads)

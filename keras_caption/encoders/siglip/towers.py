@@ -27,7 +27,7 @@ _BASE = Sizes()
 def vision_tower(spec: EncoderSpec, pretrained: bool, sizes: Sizes = _BASE) -> keras.Model:
     """Scaled pixels to `[images, 1 + patches, channels]`: the summary, then the patches."""
     width, size = spec.channels, spec.image_size
-    source = layers.Checkpoint(tower_weights(spec, VISION) if pretrained else None)
+    source = layers.StoredWeights(tower_weights(spec, VISION) if pretrained else None)
     pixels = keras.Input((size, size, 3))
     embedding = layers.SigLIPVisionEmbedding(source.at("embeddings"), width, size, sizes.patch)
     tokens = _through_blocks(source, embedding(pixels), sizes)
@@ -39,7 +39,7 @@ def vision_tower(spec: EncoderSpec, pretrained: bool, sizes: Sizes = _BASE) -> k
 def text_tower(spec: EncoderSpec, sizes: Sizes = _BASE) -> keras.Model:
     """The tokenizer's ids `[texts, 64]` to `[texts, channels]`, which are not of length 1."""
     width = spec.channels
-    source = layers.Checkpoint(tower_weights(spec, TEXT))
+    source = layers.StoredWeights(tower_weights(spec, TEXT))
     ids = keras.Input((LENGTH,), dtype="int32")
     embedding = layers.SigLIPTextEmbedding(source.at("embeddings"), width, sizes.pieces, LENGTH)
     tokens = _through_blocks(source, embedding(ids), sizes)
@@ -48,7 +48,7 @@ def text_tower(spec: EncoderSpec, sizes: Sizes = _BASE) -> keras.Model:
 
 
 def _through_blocks(
-    source: layers.Checkpoint, tokens: keras.KerasTensor, sizes: Sizes
+    source: layers.StoredWeights, tokens: keras.KerasTensor, sizes: Sizes
 ) -> keras.KerasTensor:
     for index in range(sizes.blocks):
         weights = source.at(f"encoder.layers.{index}")

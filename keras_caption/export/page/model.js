@@ -4,10 +4,10 @@ import { Tensor, loadAndCompile, loadLiteRt, supportsFeature } from "./litert/co
 import { connectionFailure, fetchFiles, fetchMetadata, missingSize, siteFailure } from "./download.js";
 import { openPhoto } from "./photo.js";
 import { squarePixels } from "./resize.js";
-import { describe, wordPieces } from "./text.js";
+import { describe, tokenBytes } from "./text.js";
 
-const FORMAT_VERSIONS = [1, 2, 3];
-const VOCABULARY = "vocabulary.txt";
+const FORMAT_VERSION = 4;
+const TOKENS = "tokens.txt";
 
 /** `open`, `download` and `compile` come first, in that order. */
 export class Model {
@@ -15,12 +15,12 @@ export class Model {
   #runtime;
   #modelFiles;
   #contents;
-  #pieces;
+  #tokenBytes;
   #compiled = new Map();
 
   static async open() {
     const metadata = await fetchMetadata();
-    if (!FORMAT_VERSIONS.includes(metadata.format_version)) {
+    if (metadata.format_version !== FORMAT_VERSION) {
       throw siteFailure("metadata.json is of another version. Keep the exported files together.");
     }
     const build = (await supportsFeature("relaxedSimd")) ? "internal" : "compat_internal";
@@ -34,7 +34,7 @@ export class Model {
   }
 
   get #fileNames() {
-    return [VOCABULARY, `${this.#runtime}.wasm`, ...this.#modelFiles];
+    return [TOKENS, `${this.#runtime}.wasm`, ...this.#modelFiles];
   }
 
   downloadSize() {
@@ -50,7 +50,7 @@ export class Model {
   }
 
   async compile() {
-    this.#pieces = wordPieces(new TextDecoder().decode(this.#contents.get(VOCABULARY)), this.#metadata);
+    this.#tokenBytes = tokenBytes(new TextDecoder().decode(this.#contents.get(TOKENS)));
     for (const name of this.#modelFiles) {
       this.#compiled.set(name, await loadAndCompile(this.#contents.get(name), { accelerator: "wasm" }));
     }
@@ -62,7 +62,7 @@ export class Model {
     try {
       const pixels = Float32Array.from(squarePixels(photo, this.#metadata.image_size));
       const outputs = await this.#run("search", await this.#run("encode", { pixels }));
-      const caption = describe(outputs, this.#pieces, this.#metadata);
+      const caption = describe(outputs, this.#tokenBytes, this.#metadata);
       return previewSide ? { ...caption, preview: photo.preview(previewSide) } : caption;
     } finally {
       photo.close();
@@ -86,7 +86,7 @@ export class Model {
   }
 }
 
-const fileOf = (metadata, signature) => metadata.signatures[signature].file ?? metadata.model;
+const fileOf = (metadata, signature) => metadata.signatures[signature].file;
 
 const mapValues = (object, change) =>
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
