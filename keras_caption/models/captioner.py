@@ -499,7 +499,8 @@ class Captioner(keras.Model):
         """The parts that an export is made of, in float32 whatever the model was trained in."""
         with float32_policy():
             plain = self if self.compute_dtype == "float32" else copies.copy_of(self)
-        return Pipeline(self.architecture, plain.encoder, plain.generator)
+        images = self.metadata.get("trained_on", {}).get("images")
+        return Pipeline(self.architecture, plain.encoder, plain.generator, training_images=images)
 
     def get_config(self) -> dict[str, Any]:
         return without_private_data(config_of(self))
