@@ -1,4 +1,4 @@
-"""Show the captions that people wrote and that have been replaced."""
+"""Show the captions and keywords that people wrote, and that have since been replaced."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     for name, version in replaced:
         path = str(library.folder / name)
         seen = datetime.fromtimestamp(version.time).astimezone().strftime("%Y-%m-%d %H:%M")
+        seen = seen if version.time else ""
         if arguments.json:
             fields = {"caption": version.text, "seen": seen, "place": version.source}
             options.print_json({"image": path, **fields})

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 _RIVALS = (
     "Captions that were written without seeing each other are both kept: %s. Choose in "
-    "`keras-caption review`, or add --overwrite to keep the table's."
+    "`keras-caption review`{}."
 )
 _OUTDATED = "An older or damaged copy had taken the place of a person's caption, which is back: %s."
 _REPLACED = "A person's caption was replaced: %s. `keras-caption history` shows the old ones."
@@ -170,7 +170,7 @@ class Destinations(ExitStack):
         if found.sidecars or not only_sidecar:
             if not self._wants_caption(found):
                 self._write(found)
-                if not options.keywords or record.keywords_asked == record.photo != "":
+                if not options.keywords or record.has_models_keywords:
                     return True
             try:
                 for sidecar in found.sidecars if only_sidecar else ():
@@ -225,7 +225,12 @@ class Destinations(ExitStack):
             }
             self._warn(_REPLACED, photo)
         elif rivals:
-            self._warn(_RIVALS, photo, " or ".join(repr(each.text) for each in (first, *rivals)))
+            advice = ", or add --overwrite to keep the table's" if self.places.table else ""
+            self._warn(
+                _RIVALS.format(advice),
+                photo,
+                " or ".join(repr(each.text) for each in (first, *rivals)),
+            )
         if self.places.table and not (found.row and record.row_added):
             record.row_added = self._started
         if first.author != "model":

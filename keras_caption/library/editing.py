@@ -14,7 +14,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.images.folders import find_photos
 from keras_caption.library.history import HISTORY_FOLDER, SIDECARS, History
 from keras_caption.library.migrations import REPLACED_FILE, CachedTextStamps, replaced_captions
-from keras_caption.library.names import PhotoNames, file_state
+from keras_caption.library.names import PhotoNames, changed_at, file_state
 from keras_caption.library.places import Findings, Places
 from keras_caption.library.records import Item, Record, Version
 from keras_caption.library.table import SEPARATORS, CaptionTable, check_table_name
@@ -63,22 +63,27 @@ class Library:
         self._places = Places(table, options)
         self._lock = threading.RLock()
         self._items: dict[str, Item] = {}
-        self._states: dict[str, int] = {}  # of each photo's row, history and sidecars
+        self._is_listed = False
+        self._seen: dict[str, int] = {}  # hashes of each item's row and history
+        self._states: dict[str, int] = {}  # and of its sidecars' states
 
     def items(self) -> list[Item]:
         """All photos, as they were at the last `refresh`, `get` or `save`."""
-        if not self._items:
-            self.refresh()
-        with self._lock:
+        with self._using():
+            if not self._is_listed:
+                self._places.follow(dict.fromkeys(self._photos.values()), thoroughly=False)
+                for name, key in self._photos.items():
+                    self._items[name] = self._without_its_files(name, key) or self.get(name)
+                self._is_listed = True
             return [self._items[name] for name in self._photos if name in self._items]
 
     def refresh(self) -> bool:
         """Takes up what has changed in the files. Returns whether any item has changed."""
+        self.items()
         photos, places = self._find_photos(), self._places
         with self._using():
-            has_changed = photos.keys() != self._photos.keys()
-            if has_changed or not self._items:
-                places.follow(dict.fromkeys(photos.values()))
+            if has_changed := photos.keys() != self._photos.keys():
+                places.follow(dict.fromkeys(photos.values()), thoroughly=False)
             self._photos = photos
             if places.table:
                 places.table.refresh()
@@ -86,11 +91,14 @@ class Library:
                 history.refresh()
         for name, key in photos.items():
             with self._lock:
-                if (state := self._state(key)) != self._states.get(name):
-                    before = self._items.get(name)
-                    item = before is None and self._from_history(name, key) or self.get(name)
-                    self._items[name], self._states[name] = item, state
-                    has_changed |= item != before
+                files = tuple(map(file_state, self._sidecar_paths(key)))
+                if name not in self._states:  # They are as the history has them, unless newer.
+                    read_at = places.histories[0].changed_at(key)
+                    is_known = all(changed_at(state) <= read_at for state in files)
+                    self._states[name] = hash(files) if is_known else 0
+                if (hash(files), self._lines(key)) != (self._states[name], self._seen.get(name)):
+                    self._states[name] = hash(files)
+                    has_changed |= self._items.get(name) != self.get(name)
         return has_changed
 
     def get(self, name: str) -> Item:
@@ -151,18 +159,22 @@ class Library:
 
     def replaced(self) -> Iterator[tuple[str, Version]]:
         """What people wrote and is not a photo's caption now, also for photos that are gone."""
-        self.refresh()
+        self.items()
         for key, record in self._records():
             name = self._names.name(key)
-            said = {"", self._items[name].caption if name in self._photos else ""}
+            has_others = len(record.versions) > 1 and name in self._photos
+            item = self.get(name) if has_others else self._items.get(name)
+            said = {"", item.caption if item else ""}
             for version in self._versions(key, record):
                 if version.author != "model" and version.text not in said:
                     said.add(version.text)
                     yield name, version
+            for word in record.words("removed"):
+                yield name, Version("", word, "person", "keyword")
 
     def forget(self) -> None:
         """Erases from the histories whatever does not stand, and the photos that are gone."""
-        self.refresh()
+        self.items()
 
         def standing(key: str, record: Record) -> Record:
             if not self._holds(key):
@@ -181,8 +193,10 @@ class Library:
                 history.tidy(standing, always=True)
             folders = {Path(key).parent for key in self._photos.values()}
             for folder in folders | ({self.table.parent} if self.table else set()):
-                (folder / REPLACED_FILE).unlink(missing_ok=True)
-                for copy in (folder / HISTORY_FOLDER).glob("copy-*"):
+                if all(map(self._holds, self._replaced_in(folder))):
+                    (folder / REPLACED_FILE).unlink(missing_ok=True)
+            for copy in (self.table.parent / HISTORY_FOLDER).glob("copy-*") if self.table else ():
+                if self.table and copy.name.endswith(f"-{self.table.name}"):
                     copy.unlink()
 
     def _find_photos(self) -> dict[str, str]:
@@ -204,12 +218,15 @@ class Library:
         return self._places.read(self.folder / name, identify)
 
     def _item(self, name: str, found: Findings) -> Item:
+        self._seen[name] = self._lines(found.key)
         self._items[name] = found.record.item(name, found.photo, found.shown)
         return self._items[name]
 
     def _edit(self, name: str, seen: str, edit: Callable[[Record, Item], None]) -> Item:
         places = self._places
         with self._using():
+            if self._read(name, identify=True).is_new_picture:
+                places.follow(dict.fromkeys(self._photos.values()))
             if (item := self.get(name)).version != seen:
                 raise Conflict(item)
             found = self._read(name, identify=True)
@@ -230,29 +247,22 @@ class Library:
                 raise found.problems[0]
             return self.get(name)
 
-    def _state(self, key: str) -> int:
-        table = self._places.table
-        row = table and table.rows.get(key)
-        lines = [history.last_line(key) for history in self._places.histories]
-        return hash((row and row.line, *lines, *map(file_state, self._sidecar_paths(key))))
+    def _lines(self, key: str) -> int:
+        row = self._places.table and self._places.table.rows.get(key)
+        return hash((row and row.line, *(each.last_line(key) for each in self._places.histories)))
 
     def _sidecar_paths(self, key: str) -> list[str]:
         stem = key.rpartition(".")[0]
         return [f"{key}.xmp", f"{stem}.xmp", *([f"{stem}.txt"] if "txt" in self.sidecars else [])]
 
-    def _from_history(self, name: str, key: str) -> Item | None:
-        """Without opening the photo or its sidecars, if none is newer than the history."""
-        places = self._places
-        history, row = places.histories[-1], places.table and places.table.read(key)
-        read_at = history.changed_at(key)
-        for state in filter(None, map(file_state, self._sidecar_paths(key))):
-            if not state.rpartition(":")[2].isdigit() or int(state.rpartition(":")[2]) > read_at:
-                return None
-        record = functools.reduce(Record.update, (h.get(key, False) for h in places.histories))
-        count = len(record.versions)
-        record.merge([row] if row else [])
-        if not count or len(record.versions) > count:
+    def _without_its_files(self, name: str, key: str) -> Item | None:
+        """From its row and history, which is far quicker. None if only a sidecar can tell."""
+        row = self._places.table and self._places.table.read(key)
+        record = self._places.histories[-1].get(key, refresh=False)
+        if not (row or record.versions) and any(map(file_state, self._sidecar_paths(key))):
             return None
+        record.merge([row] if row else [])
+        self._seen[name] = self._lines(key)
         return record.item(name, self.folder / name, row or None)
 
     def _holds(self, key: str) -> bool:
@@ -292,7 +302,9 @@ def _find_table(folder: Path) -> CaptionTable | None:
     tables = []
     for path in filter(Path.is_file, dict.fromkeys([*ours, *paths])):
         with suppress(OSError, *(() if path in ours else (CaptionError,))):
-            if path in ours or mentions(b"written_by", b"stamp")(path):
+            if path in ours or any(
+                mentions(b"image", b"caption", c)(path) for c in (b"stamp", b"confidence")
+            ):
                 table = CaptionTable(path)
                 if any(key.startswith(os.path.normcase(real / "_")[:-1]) for key in table.rows):
                     tables.append((path in ours, table))

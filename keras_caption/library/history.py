@@ -1,4 +1,4 @@
-"""The records of a library's photos, in hidden folders that only their owner can read.
+"""The records of a library's photos, in hidden files that only their owner can read.
 
 A table has its history beside it, and sidecars have theirs in their own folder. So it goes wherever
 they are moved or copied. A history file has a line of JSON for each change, and the lines of one
@@ -7,17 +7,19 @@ photo add up to its record. Two programs can therefore add to it at once.
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+import stat
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import filelock
 
 from keras_caption.errors import CaptionError
-from keras_caption.library.names import PhotoNames, file_state
+from keras_caption.library.names import PhotoNames, changed_at, file_state
 from keras_caption.library.records import PHOTO, TABLE, Keyword, LastSeen, Record, Version
 from keras_caption.storage.files import atomic_path
 
@@ -35,6 +37,9 @@ def private_file(folder: Path, name: str) -> Path:
     hidden = folder / HISTORY_FOLDER
     with suppress(FileExistsError):
         hidden.mkdir(0o700)
+        if (mode := folder.stat().st_mode) & 0o022:  # Other users may keep their tables here too.
+            with suppress(OSError):
+                hidden.chmod(stat.S_IMODE(mode))
         (hidden / ".gitignore").touch(0o600)
         (hidden / ".gitignore").write_text("*\n")
     with suppress(FileExistsError):
@@ -53,6 +58,12 @@ class History:
         self._table = _File(table.parent, table.name) if table else None
         self._files: dict[str, _File] = {"": self._table} if self._table else {}
 
+    def open(self, keys: Iterable[str]) -> None:
+        """Opens the files of these photos' folders, and of those above, where they once were."""
+        for folder in {os.path.dirname(key) for key in keys}:  # noqa: PTH120
+            for key in (os.path.join(folder, "_"), folder):  # noqa: PTH118
+                self._file(key)
+
     def get(self, key: str, refresh: bool = True) -> Record:
         file = self._file(key)
         if refresh:
@@ -64,7 +75,7 @@ class History:
         return self._file(key).lines.get(key, ("",))[-1]
 
     def changed_at(self, key: str) -> int:
-        """When its file was last written, in nanoseconds."""
+        """When its file had last changed as we opened it, in nanoseconds."""
         return self._file(key).changed_at
 
     def put(self, key: str, record: Record) -> None:
@@ -123,7 +134,8 @@ class _File:
         self._names = PhotoNames(folder)
         self.lines: dict[str, list[str]] = {}
         self._state = self._header = ""
-        self._bytes_read = self.changed_at = 0
+        self._bytes_read = 0
+        self.changed_at = changed_at(file_state(self._path))
         self.refresh()
 
     def record(self, key: str) -> Record:
@@ -139,12 +151,16 @@ class _File:
             return
         header, data = "", b""
         try:
-            with suppress(FileNotFoundError), self._path.open("rb") as file:
+            with suppress(FileNotFoundError, NotADirectoryError), self._path.open("rb") as file:
                 header = file.readline().decode(errors="replace")
                 file.seek(self._bytes_read if header == self._header else 0)
-                data, self.changed_at = file.read(), os.fstat(file.fileno()).st_mtime_ns
+                data = file.read()
         except OSError as error:
-            raise self._unusable(error) from None
+            if self._name != f"{SIDECARS}.jsonl":  # Another user's sidecars can still be read.
+                raise CaptionError(
+                    f"{self._path} cannot be read ({error.strerror}). It holds the table's "
+                    "history. Ask its owner to let you write it, or choose another --out."
+                ) from None
         if header != self._header:
             self._check_version(header)
             self.lines, self._bytes_read = {}, 0
@@ -159,10 +175,10 @@ class _File:
 
     def append(self, key: str, record: Record) -> None:
         line = _line(self._names.name(key), record)
-        if [line] == self.lines.get(key, [])[-1:] or record == self.record(key):
+        if [line] == self.lines.get(key, [])[-1:] or record == (held := self.record(key)):
             return
-        new = record.versions.keys() - self.record(key).versions.keys()
-        with lock(self._folder, self._name), self._own_path().open("ab+") as file:
+        new = record.versions.keys() - held.versions.keys()
+        with self._lock, open(self._path, "ab+", opener=_privately) as file:
             file.seek(max(0, file.tell() - 1))
             start = {b"": _header(), b"\n": ""}.get(file.read(1), "\n")
             file.write(f"{start}{line}\n".encode(errors="backslashreplace"))
@@ -177,7 +193,7 @@ class _File:
         edit: Callable[[str, Record], Record] = lambda _, record: record,
         always: bool = False,
     ) -> None:
-        with lock(self._folder, self._name):
+        with self._lock:
             self.refresh()
             lines = []
             for key in {**self.lines, **records}:
@@ -188,23 +204,22 @@ class _File:
                     lines.append(_line(self._names.name(key), record))
             if [[line] for line in lines] != list(self.lines.values()):
                 text = _header() + "".join(f"{line}\n" for line in lines)
-                with atomic_path(self._own_path()) as partial:
+                with atomic_path(private_file(self._folder, self._name)) as partial:
                     partial.write_bytes(text.encode(errors="backslashreplace"))
         self.refresh()
 
-    def _own_path(self) -> Path:
-        return private_file(self._folder, self._name)
+    @functools.cached_property
+    def _lock(self) -> filelock.BaseFileLock:
+        return lock(self._folder, self._name)
 
     def _check_version(self, header: str) -> None:
         with suppress(ValueError, TypeError, KeyError):
             if json.loads(header)["version"] > FORMAT_VERSION:
                 raise CaptionError(f"{self._path} is from a later release. Upgrade keras-caption.")
 
-    def _unusable(self, error: OSError) -> CaptionError:
-        return CaptionError(
-            f"{self._path} cannot be read ({error.strerror}). It holds the history of these "
-            "captions. If another user made it, ask them to share its folder with you."
-        )
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _header() -> str:

@@ -56,6 +56,12 @@ def file_state(path: PathLike) -> str:
     return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
 
 
+def changed_at(state: str) -> int:
+    """When the file last changed, in nanoseconds, by its `file_state`."""
+    time = state.rpartition(":")[2]
+    return int(time) if time.isdecimal() else 0
+
+
 def renamings(held: Mapping[str, str], found: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """For each key that takes over what is held under another, that other key.
 

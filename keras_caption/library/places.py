@@ -15,7 +15,7 @@ from tqdm import tqdm
 from keras_caption.errors import CaptionError
 from keras_caption.images.folders import MANAGED_SUFFIXES
 from keras_caption.images.photos import is_raw_name
-from keras_caption.library.history import History
+from keras_caption.library.history import HISTORY_FOLDER, SIDECARS, History
 from keras_caption.library.migrations import CachedTextStamps
 from keras_caption.library.names import PhotoNames, file_state, renamings
 from keras_caption.library.records import PHOTO, TABLE, Reading, Record, Version
@@ -82,47 +82,51 @@ class Places:
         sidecars = [self.sidecar_history] if self.sidecar_options else []
         return sidecars + ([self.table_history] if self.table_history else [])
 
-    def follow(self, keys: Collection[str]) -> None:
-        """Meets the library's photos. Those that have been renamed get their rows and records."""
+    def follow(self, keys: Collection[str], thoroughly: bool = True) -> None:
+        """Meets the library's photos. Those that have been renamed get their rows and records.
+
+        Args:
+            thoroughly: Also finds photos that have taken each other's names, for which every file
+                that has changed must be read.
+        """
         for key in sorted(keys, key=is_raw_name):
             self._owners.setdefault(key.rpartition(".")[0], key)
-            self.sidecar_history.last_line(key)  # Opens the history of its folder.
+        self.sidecar_history.open(keys)
         histories = filter(None, (self.sidecar_history, self.table_history))
-        held = {history: history.pictures() for history in histories}
-        states = {key: file_state(key) for key in keys}
-        rows: dict[str, str] = {}
+        pictures = {history: history.pictures() for history in histories}
+        held: dict[History | CaptionTable, dict[str, str]] = {
+            history: {key: picture for key, (picture, _) in each.items()}
+            for history, each in pictures.items()
+        }
         if self.table and self.table_history:
-            self.table.refresh()
-            known = held[self.table_history]
-            for key in self.table.rows:
-                stamp = None if key in known else (row := self.table.read(key)) and row.stamp
-                rows[key] = stamp.photo if stamp else known.get(key, ("", ""))[0]
-        unchanged = {
-            key: picture
-            for pictures in held.values()
-            for key, (picture, state) in pictures.items()
+            held[self.table] = self.table.pictures(held[self.table_history])
+        states = {key: file_state(key) for key in keys} if thoroughly else {}
+        found = {
+            key: [picture]
+            for each in pictures.values()
+            for key, (picture, state) in each.items()
             if state == states.get(key)
         }
-        stores = [{key: each[0] for key, each in pictures.items()} for pictures in held.values()]
-        if all(
-            picture == unchanged.get(key) or key not in states and os.path.lexists(key)
-            for store in (*stores, rows)
+        if not any(
+            thoroughly and picture and [picture] != found.get(key)
+            if key in keys
+            else not os.path.lexists(key)
+            for store in held.values()
             for key, picture in store.items()
         ):
             return  # Nothing has lost its photo, so new photos need not be read yet.
-        found = {key: [picture] for key, picture in unchanged.items()}
-        has_old_stamps = any(len(picture) == VERSION_2_LENGTH for picture in rows.values())
-        changed = [key for key in keys if key not in found]
-        for key in tqdm(changed, "Comparing", None, False, unit="photo", disable=None):
-            found[key] = [self._fingerprint(Path(key), states[key])]
-            found[key] += [version_2_fingerprint(Path(key))] if has_old_stamps else []
-        if self.table:
-            writable = {key: each for key, each in found.items() if self.can_name(key)}
-            if moves := renamings(rows, writable):
-                self.table.move(moves)
-        for history, store in zip(held, stores, strict=True):
-            with suppress(OSError):  # A folder that takes no history takes no sidecars either.
-                history.move(renamings(store, found))
+        known = found if thoroughly else list(held.values())[-1]
+        is_old = VERSION_2_LENGTH in {
+            len(each) for store in held.values() for each in store.values()
+        }
+        unknown = [key for key in keys if key not in known and self.can_name(key)]
+        for key in tqdm(unknown, "Comparing", None, False, unit="photo", disable=None):
+            found[key] = [self._fingerprint(Path(key), file_state(key))]
+            found[key] += [version_2_fingerprint(Path(key))] if is_old else []
+        for store, fingerprints in held.items():
+            # A folder that takes no history takes no sidecars either.
+            with suppress(*[OSError] if store is self.sidecar_history else []):
+                store.move(renamings(fingerprints, found))
 
     def can_name(self, photo: PathLike) -> bool:
         return not (self.table and UNWRITABLE.search(self.table.names.name(photo)))
@@ -150,9 +154,6 @@ class Places:
             readings = [_with_fingerprint(each, old, record.photo) for each in readings]
         found.is_new_picture = bool(former and record.photo and former != record.photo)
         found.readings, found.outdated = readings, record.merge(readings)
-        if record.keywords_asked not in ("", record.photo) and record.photo:
-            record.suggest_keywords(())
-            record.keywords_asked = "-"
         return found
 
     def identify(self, found: Findings, known: str = "") -> None:
@@ -173,12 +174,12 @@ class Places:
             text = place and place.text is not None and one_line(place.text)
             return next((each for each in standing if each.text == text), standing[0])
 
-        # People's words are safe in the history before any file that held them is changed.
-        self.remember(found)
         for sidecar in found.sidecars:
             with self._sidecar_problems(found):
                 version, words = version_for(sidecar.reading), record.words()
                 if new := sidecar.with_caption(version.text, words, record.stamp(version, words)):
+                    self.check_writable(sidecar.path)
+                    self.sidecar_history.put(found.key, record)  # before its old text is gone
                     self._replace(sidecar, new[0])
                     record.note(new[1])
         if table:
@@ -251,7 +252,6 @@ class Places:
             )
 
     def _replace(self, sidecar: Sidecar, content: bytes) -> None:
-        self.check_writable(sidecar.path)
         if file_state(sidecar.path) != sidecar.state:
             raise CaptionError(f"{sidecar.path} was saved by another program just now. Try again.")
         if content:
@@ -286,6 +286,9 @@ def _with_fingerprint(reading: Reading, old: str, new: str) -> Reading:
 def _why_no_sidecars(folder: Path) -> str | None:
     if any(name.lower().endswith(MANAGED_SUFFIXES) for name in folder.resolve().parts):
         return f"{folder} belongs to a photo manager, so it gets no sidecars. Export the photos."
+    for path in (folder / HISTORY_FOLDER, folder / HISTORY_FOLDER / f"{SIDECARS}.jsonl"):
+        if os.path.lexists(path) and not os.access(path, os.R_OK | os.W_OK):
+            return f"{path} holds the history of these sidecars. Ask its owner to let you write it."
     try:
         check_outputs([Output(folder, "--sidecar", folder=True)])
     except CaptionError:

@@ -22,6 +22,9 @@ TABLE, PHOTO = "table", "photo"  # The other places are named after their sideca
 
 _EARLIER_IN_A_STAMP = 4
 
+# Who gave it. Or it is gone: a person's own "removed", the model's "rejected" or "withdrawn".
+KeywordState = Literal["model", "person", "removed", "rejected", "withdrawn"]
+
 
 class Version(NamedTuple):
     """One wording of a caption. A person's empty one rejects the model's."""
@@ -78,7 +81,7 @@ class LastSeen(NamedTuple):
 class Keyword(NamedTuple):
     changes: int
     word: str
-    state: Literal["model", "person", "removed", "withdrawn"]  # by a person, and by the model
+    state: KeywordState
 
 
 @dataclass
@@ -93,6 +96,10 @@ class Record:
     keywords_asked: str = ""  # the fingerprint of the picture for which the model gave keywords
     row_added: int = 0  # tells the run that gave it a row from earlier and later ones
     sidecar_options: set[str] = field(default_factory=set)  # with which its sidecars are written
+
+    @property
+    def has_models_keywords(self) -> bool:
+        return self.keywords_asked == self.photo != ""
 
     def standing(self, shown: Reading | None = None) -> list[Version]:
         """People's captions, or else one of the model's. That which is `shown` comes first."""
@@ -117,7 +124,9 @@ class Record:
 
     def item(self, name: str, path: Path, shown: Reading | None) -> Item:
         words, standing = self.words(), self.standing(shown)
-        version = checksum(repr((sorted((each.text, each.author) for each in standing), words)))
+        version = checksum(
+            repr((sorted((each.text, each.author) for each in standing), sorted(words)))
+        )
         if not standing:
             return Item(name, path, keywords=words, version=version)
         first, *rivals = standing
@@ -130,7 +139,7 @@ class Record:
         earlier = list(dict.fromkeys(checksum(each.text) for each in others if each.text))
         del earlier[1 : 1 - _EARLIER_IN_A_STAMP]
         listed = "" if keywords is None else _list_checksum(keywords)
-        suggested = _list_checksum(self.words("model")) if self.keywords_asked else ""
+        suggested = _list_checksum(self.words("model")) if self.has_models_keywords else ""
         text = checksum(version.text)
         return Stamp(version.author, version.id, text, self.photo, listed, suggested, (*earlier,))
 
@@ -152,7 +161,8 @@ class Record:
         now, then = ({word.casefold(): word for word in each} for each in (words, before))
         for key, word in (then | now).items():
             if key not in now:
-                self._set_keyword(word, "removed")
+                is_own = key in self.keywords and self.keywords[key].state in ("person", "removed")
+                self._set_keyword(word, "removed" if is_own else "rejected")
             elif word != then.get(key):
                 self._set_keyword(word, "person")
 
@@ -196,6 +206,9 @@ class Record:
             for text in reading.hidden:
                 self._keep(text, reading.place)
             self.note(reading)
+        if self.photo and self.keywords_asked not in ("", self.photo):  # The picture has changed.
+            for word in self.words("model"):
+                self._set_keyword(word, "withdrawn")
         stands = {each.text for each in self.standing() if each.author != "model"}
         return [each for each in changed if stands and one_line(each.text or "") not in stands]
 
@@ -231,46 +244,49 @@ class Record:
     def _take_edit(
         self, reading: Reading, text: str, last: LastSeen | None, earlier: set[str]
     ) -> None:
-        """Finds which text the writer saw, and lets the new one replace only that."""
+        """A new text becomes a version that replaces what its writer saw, and nothing else."""
         place, stamp, now = reading.place, reading.stamp, checksum(text)
-        saw = stamp.text if stamp else ""
-        if last and last.stamp == _mark(stamp):
-            saw = last.text
-        elif last and not stamp and any(each.source == place for each in self._saying(last.text)):
-            saw = last.text  # The stamp is gone, but that text was typed in this very place.
+        saw, same = self._seen_by_writer(reading, last), self._saying(now)
         new_id = checksum(repr((stamp.id if stamp else last and last.changes, saw, now)))
-        same = self._saying(now)
         accepts = reading.is_accepted and all(each.author != "person" for each in same)
-        if (now == saw and not accepts) or new_id in self.versions:
+        # Where there has never been a caption, nobody has rejected one.
+        is_blank = not (text.strip() or saw or last or reading.confidence is not None)
+        if (now == saw and not accepts) or new_id in self.versions or is_blank:
             return
         if any(_is_damaged(text, each.text, reading) for each in self.versions.values()):
             return
         seen = self._saying(saw)
+        # A row's stamp proves an edit. Programs keep a sidecar's, and put an old text beside it.
+        is_deliberate = accepts or (now != stamp.text if stamp and place == TABLE else False)
+        if not is_deliberate and (text.strip() or place == TABLE):
+            if any(each in same and each.author != "model" for each in self.standing()):
+                self.replaced |= {each.id for each in seen if place != PHOTO}
+                return  # It was copied from another place, which settles a rivalry.
+            if place != PHOTO and any(each.author != "model" for each in same):
+                seen = []  # Either a person wants it back, or an old copy of the file has returned.
+            elif same or (not last and earlier & {now, _version_2_edit(reading)}):
+                return self._keep(text, place)
         if "??" in text and text.isascii() and not all(each.text.isascii() for each in seen):
-            seen = []  # It was edited, but has also lost letters.
-        if not text.strip() and place != TABLE:
-            if not saw:  # It has never had a caption, so nobody has removed one.
-                return
-        elif accepts or (place == TABLE and stamp and now != stamp.text):
-            pass  # A row's stamp is proof. Programs keep a sidecar's, and put back an old text.
-        elif any(each.text == one_line(text) for each in self.standing() if each.author != "model"):
-            self.replaced |= {each.id for each in seen if place != PHOTO}
-            return  # It was copied from another place, which settles a rivalry.
-        elif same and place != PHOTO and any(each.author != "model" for each in same):
-            seen = []  # Either a person wants it back, or an old copy of the file has returned.
-        elif same or (not last and earlier & {now, _version_2_edit(reading)}):
-            self._keep(text, place)
-            return
-        elif not text.strip() and not stamp and not last and reading.confidence is None:
-            return  # A row that is still to be filled.
-        author = "person" if stamp or last or accepts else reading.author
-        version = _found(new_id, text, author, place)
+            seen = []  # It was edited, but has also lost its letters.
+        elif stamp and stamp.id not in self.versions:
+            self.replaced.add(stamp.id)  # Another place may still show it.
+        version = _found(
+            new_id, text, "person" if stamp or last or accepts else reading.author, place
+        )
         self.add(version._replace(confidence=reading.confidence if accepts else None), seen)
-        if stamp and seen or stamp and not self._saying(saw):
-            self.replaced.add(stamp.id)
         # A photo manager shows the photo's own caption, and saves what is made of it in a sidecar.
         if place == PHOTO and not last and any("xmp" in each.source for each in self.standing()):
             self.replaced.add(new_id)
+
+    def _seen_by_writer(self, reading: Reading, last: LastSeen | None) -> str:
+        """The checksum of the text that the place held before it was edited, if we can know."""
+        if last and last.stamp == _mark(reading.stamp):
+            return last.text  # We have not written to it since, so it may have been edited twice.
+        if reading.stamp:
+            return reading.stamp.text
+        # Its stamp is gone, so the file may be an old copy. But its own edits were made in it.
+        is_own = last and any(each.source == reading.place for each in self._saying(last.text))
+        return last.text if last and is_own else ""
 
     def _take_keywords(self, reading: Reading) -> None:
         if reading.keywords is None:
@@ -295,9 +311,7 @@ class Record:
         if before is not None and reading.place != PHOTO:
             self.set_keywords(words, before)
 
-    def _set_keyword(
-        self, word: str, state: Literal["model", "person", "removed", "withdrawn"]
-    ) -> None:
+    def _set_keyword(self, word: str, state: KeywordState) -> None:
         known = self.keywords.get(word.casefold())
         if not known or known[1:] != (word, state):
             self.keywords[word.casefold()] = Keyword(known.changes + 1 if known else 0, word, state)

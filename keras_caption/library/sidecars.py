@@ -23,7 +23,7 @@ from keras_caption.metadata.descriptions import (
 from keras_caption.metadata.embedded import Embedded
 from keras_caption.metadata.stamps import Stamp, checksum, one_line
 from keras_caption.metadata.xmp import KEYWORD_LISTS, TOOLKIT
-from keras_caption.readers.text import decode
+from keras_caption.text.encodings import decode
 
 _ALT_TEXT = "Iptc4xmpCore:AltTextAccessibility"
 _OUR_KEYWORDS = "kc:keywords"  # a copy of those that we wrote

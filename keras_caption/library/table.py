@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import logging
 import re
 import time
@@ -11,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock
+
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import is_image_name
 from keras_caption.library.history import lock, private_file
@@ -18,8 +21,8 @@ from keras_caption.library.names import PhotoNames, file_state
 from keras_caption.library.records import TABLE, Reading, Version
 from keras_caption.library.table_forms import COLUMNS, BadLine, JsonLines, Row, Spreadsheet
 from keras_caption.metadata.stamps import UNWRITABLE, Stamp, checksum, one_line
-from keras_caption.readers.text import decode
 from keras_caption.storage.files import PathLike, atomic_path, is_stream
+from keras_caption.text.encodings import decode
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +57,10 @@ class CaptionTable:
     def has_keywords(self) -> bool:
         return self.wants_keywords or self._form.has_keywords
 
+    @functools.cached_property
+    def _lock(self) -> BaseFileLock:
+        return lock(self.path.parent, self.path.name)
+
     def read(self, key: str) -> Reading | None:
         return _reading(self.rows[key]) if key in self.rows else None
 
@@ -71,8 +78,15 @@ class CaptionTable:
             cells["keywords"] = list(keywords)
         self._change(key, cells | {"written_by": stamp.author, "stamp": str(stamp)})
 
+    def pictures(self, known: Mapping[str, str]) -> dict[str, str]:
+        """The fingerprint of each row's photo: the `known` one, or else that in its stamp."""
+        self.refresh()
+        return {key: known.get(key) or _stamped_picture(row) for key, row in self.rows.items()}
+
     def move(self, moves: Mapping[str, str]) -> None:
         """Gives each new key the row of its old one."""
+        if not moves:
+            return
         for new, old in moves.items():
             self._change(old, {"image": self.names.name(new)})
         self.save()
@@ -97,7 +111,7 @@ class CaptionTable:
         if not self._changes or (not at_once and time.monotonic() < self._next_rewrite):
             return
         self.refresh()
-        with lock(self.path.parent, self.path.name):
+        with self._lock:
             self.refresh()
             columns = [name for name in COLUMNS if self.has_keywords or name != "keywords"]
             if self._form.add_columns(columns):
@@ -238,6 +252,10 @@ def _reading(row: Row) -> Reading:
         is_accepted=written_by == "person" and not (stamp and stamp.author == "person"),
         may_be_cut_off=row.may_be_cut_off,
     )
+
+
+def _stamped_picture(row: Row) -> str:
+    return stamp.photo if (stamp := Stamp.parse(str(row.cells.get("stamp")))) else ""
 
 
 def _rank(row: Row) -> int:

@@ -171,4 +171,4 @@ def _encoding_of(data: bytes) -> str:
     if data.decode(errors="ignore").encode() == data:
         return "utf-8"
     is_enough = sum(byte > 127 for byte in data) >= _FEWEST_BYTES_TO_GUESS
-    return is_enough and guessed_encoding(data) or "cp1252"
+    return guessed_encoding(data) if is_enough else "cp1252"

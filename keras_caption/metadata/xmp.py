@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from lxml import etree
@@ -72,6 +73,10 @@ class Xmp:
         if rdf is None:
             raise NotXmp("it has no rdf:RDF element")
         self._rdf = rdf
+        # Most properties that are asked for are absent.
+        self._tags = {
+            tag for each in self._subjects() for tag in (*each.attrib, *(e.tag for e in each))
+        }
 
     @property
     def toolkit(self) -> str:
@@ -81,7 +86,7 @@ class Xmp:
     def values(self, name: str) -> list[str]:
         """The items of a list, with the default language first, or the one value."""
         tag, texts = _tag(name), []
-        for subject in self._subjects():
+        for subject in self._subjects() if tag in self._tags else ():
             texts += [subject.get(tag)] if tag in subject.attrib else []
             for found in subject.findall(tag):
                 items = sorted(found.iter(f"{_RDF}li"), key=_is_translation) or [found]
@@ -93,7 +98,8 @@ class Xmp:
 
     def keyword_paths(self, name: str) -> list[list[str]]:
         """The items of one of the `KEYWORD_LISTS`, each split into its parents and itself."""
-        flat, items = self.values("dc:subject"), filter(None, self.values(name))
+        items = list(filter(None, self.values(name)))
+        flat = self.values("dc:subject") if items and name != "dc:subject" else items
         return [[item] if item in flat else item.split(KEYWORD_LISTS[name]) for item in items]
 
     def keywords(self) -> list[str]:
@@ -108,6 +114,7 @@ class Xmp:
         if (held[:1] if kind == "Alt" else held) == list(values):
             return
         self.is_changed = True
+        self._tags.add(tag)
         translations: list[etree._Element] = []
         for subject in self._subjects():
             subject.attrib.pop(tag, None)
@@ -131,9 +138,8 @@ class Xmp:
 
     def names(self, prefix: str) -> list[str]:
         """The properties that it has of one namespace."""
-        start = _tag(f"{prefix}:")
-        tags = [tag for each in self._subjects() for tag in (*each.attrib, *(e.tag for e in each))]
-        return [tag.replace(start, f"{prefix}:") for tag in map(str, tags) if tag.startswith(start)]
+        start, tags = _tag(f"{prefix}:"), map(str, self._tags)
+        return [tag.replace(start, f"{prefix}:") for tag in tags if tag.startswith(start)]
 
     def content(self) -> bytes:
         if self.toolkit == TOOLKIT:
@@ -147,6 +153,7 @@ class Xmp:
         return self._rdf.findall(f"{_RDF}Description")
 
 
+@functools.cache
 def _tag(name: str) -> str:
     prefix, _, local = name.partition(":")
     return f"{{{_NAMESPACES[prefix]}}}{local}"

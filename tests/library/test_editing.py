@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from keras_caption.cli.main import main
 from keras_caption.errors import CaptionError
 from keras_caption.library.editing import Conflict, Library
 from tests.library.stand_in import (
@@ -103,3 +104,23 @@ def test_earlier_captions_are_listed_until_they_are_forgotten(tmp_path):
     assert not put_aside(photos) and b"Secret" not in hidden and b"Gone" not in hidden
     run(photos, out=photos / "t.csv", sidecar="xmp")
     assert Library(photos).items()[0].caption == "Oma"
+
+
+def test_a_table_that_has_no_history_is_listed_without_reading_its_photos(tmp_path, monkeypatch):
+    photos = shutil.copytree(FIXTURES / "library-v2", tmp_path / "library")
+    with monkeypatch.context() as patch:
+        for name in ("fingerprint", "Embedded"):
+            patch.setattr(f"keras_caption.library.places.{name}", None)
+        library = Library(photos)
+        assert [item.caption for item in library.items()] == ["Granny", "shade 10"]
+    edit(photos / "b.png.xmp", "shade 10", "Rex")
+    assert library.refresh() and library.items()[1].caption == "Rex"
+
+
+def test_the_command_prints_and_forgets(photos, table, capsys):
+    library = Library(photos)
+    for text in ("Granny", "Oma"):
+        library.save("a.png", library.get("a.png").version, text)
+    for options, expected in ((), 1), (("--forget",), 0), ((), 0):
+        assert main(["history", str(photos), *options]) == 0
+        assert capsys.readouterr().out.count(f"{photos / 'a.png'}\tGranny\t") == expected

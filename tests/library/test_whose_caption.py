@@ -223,6 +223,9 @@ def test_keywords_merge_both_ways(photos):
     run(photos, ShadeReader(keywords=("dog", "beach", "sea")), **files)
     assert sorted(values(photos / "a.png.xmp", "dc:subject")) == ["Smith, John", "sand"]
     assert column(table, "keywords")["a.png"] == 'sand, "Smith, John"'
+    edit(table, "sand, ", "")
+    run(photos, **files)
+    assert put_aside(photos) == ["sand"]
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -259,6 +262,16 @@ def test_another_model_fills_what_the_first_was_unsure_of(files, photos, monkeyp
     run(photos, ShadeReader("big {}", has_confidence=False, identity="big"), **files)
     assert (same.seen, other.seen) == ([], [10, 50])
     assert [item.caption for item in Library(photos).items()] == ["shade 90", "big 10", "big 50"]
+
+
+def test_text_files_keep_their_history_when_they_move_into_a_subfolder(tmp_path):
+    run(write_photos(tmp_path, {"a.png": 1, "b.png": 2}), sidecar="txt")
+    edit(tmp_path / "a.txt", "shade 1", "Granny")
+    (tmp_path / "1974").mkdir()
+    for path in tmp_path.glob("[ab].*"):
+        path.rename(tmp_path / "1974" / path.name)
+    assert run(tmp_path, sidecar="txt").kept == 2
+    assert [item.author for item in Library(tmp_path).items()] == ["person", "model"]
 
 
 def test_the_history_is_private_and_forgets_deleted_photos(photos):

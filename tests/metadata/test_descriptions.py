@@ -1,4 +1,5 @@
 import json
+import struct
 
 import pytest
 from PIL import ExifTags, Image, PngImagePlugin
@@ -19,12 +20,15 @@ FILLERS = (
     *("filter: 0; fileterIntensity: 0.0; filterMask: 0;", "Processed with VSCO with c1 preset"),
     *("ImageJ=1.53c\nunit=cm\nmin=0", "IMG_1234", "DSC01234.JPG", "\0\0\0", "   ", "..."),
     *("EASTMAN KODAK COMPANY", "SONY DSC SONY DSC", "Canon PowerShot A70", "Exif JPEG"),
+    "a red square\nNegative prompt: text\nSteps: 20, Sampler: Euler a, CFG scale: 7, Seed: 1",
+    '{"3": {"class_type": "KSampler"}}',
 )
 CAPTIONS = (
     *("Granny", "dog", "sunset", "1987", "猫", "🎂", "My new digital camera"),
     *("Sony's headquarters", "Olympus 2019", "NYC2019", "Anna_and_Bob"),
     *("Left: Anna; middle: Bob; right: Carl", "E=mc2 on a blackboard", "Made with love", "<3 you"),
     *("A smart dog", "Canon in D, played by Eva", "Mt. Fuji", "Photo of Rex"),
+    *("Our_wedding_in_2019", "<p>At the lake, 1974</p>", "Steps: 20, and she counted them all"),
 )
 
 
@@ -98,3 +102,25 @@ def test_a_pngs_own_description_counts(tmp_path):
     texts.add_text("Description", "Granny")
     Image.new("L", (8, 8)).save(tmp_path / "a.png", pnginfo=texts)
     assert persons_caption(tmp_path / "a.png") == "Granny"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Красный квадрат", "cp1251"),
+        ("白纸上的绿色方块", "gbk"),
+        ("À Noël", "cp1252"),
+        ("熊", "utf-8"),
+    ],
+)
+def test_iptc_text_in_an_older_encoding(text, encoding, tmp_path):
+    datasets = {120: text, 25: text[-2:]}
+    iptc = b"".join(
+        b"\x1c\x02" + struct.pack(">BH", number, len(data := each.encode(encoding))) + data
+        for number, each in datasets.items()
+    )
+    block = b"Photoshop 3.0\08BIM\x04\x04\0\0" + struct.pack(">I", len(iptc)) + iptc
+    segment = b"\xff\xed" + struct.pack(">H", len(block) + 2) + block
+    Image.new("L", (8, 8)).save(tmp_path / "a.jpg", extra=segment)
+    assert persons_caption(tmp_path / "a.jpg") == text
+    assert Embedded(tmp_path / "a.jpg").as_sidecar().values("dc:subject") == [text[-2:]]
