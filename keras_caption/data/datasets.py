@@ -13,7 +13,14 @@ import tensorflow as tf
 from keras_caption.data import feature_cache
 from keras_caption.data.records import image_bytes
 from keras_caption.data.spec import DatasetSpec, Examples, Provenance, Served, Source
-from keras_caption.data.stream import Batch, ReadImages, Stream, default_batch_size, plan_rows
+from keras_caption.data.stream import (
+    MAX_LANES,
+    Batch,
+    ReadImages,
+    Stream,
+    default_batch_size,
+    plan_rows,
+)
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import load_pixels
 from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
@@ -47,11 +54,13 @@ def make_dataset(
         more, _ = spec.vocabulary.measure(list(itertools.chain(*rehearsed.scenes)))
         lengths = np.append(lengths, more)
     scenes = [scene for source in sources for scene in source.scenes]
-    if batch_size is None:
+    lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
+    if batch_size is None and spec.batch_size:
+        batch_size = spec.batch_size(min(MAX_LANES, max(map(len, scenes))) * int(lengths.max()))
+    elif batch_size is None:
         batch_size = default_batch_size(sum(map(bool, scenes)))
     if batch_size < 1:
         raise CaptionError(f"batch_size must be at least 1, but is {batch_size}.")
-    lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
     rows = plan_rows(list(map(len, scenes)), lengths, batch_size)
     if training and rows.batch_size < batch_size:
         logger.warning(

@@ -71,6 +71,8 @@ class DatasetSpec:
     workers: Workers
     # From the number of new images, and the images, to old examples.
     rehearsal: Callable[[int, Iterable[Examples]], Examples] | None
+    # From the most tokens of one image's captions to the default number of images in a batch.
+    batch_size: Callable[[int], int] | None = None
 
 
 class Consumer(Protocol):

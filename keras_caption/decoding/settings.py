@@ -13,6 +13,7 @@ MAX_BEAM_WIDTH = 100
 _LOWEST_TEMPERATURE = 1e-30  # In float32, a much smaller one is 0.
 MAX_DIVERSITY = 100
 MAX_EXCLUDED_CHARACTERS = 100
+MAX_PROMPT_CHARACTERS = 2_000
 DIRECTIONS = ("both", "forward", "backward")
 
 
@@ -35,7 +36,7 @@ class SearchSettings:
     diversity: float = 0.0  # the log-probability that a beam pays for each token of an earlier one
     exclude: tuple[str, ...] = ()  # words and phrases
     start: str = ""  # every caption's first words
-    sentence: bool = False  # written as the training captions were, with a capital and a full stop
+    sentence: bool = False  # a model that writes in lower case adds capitals and a full stop
     no_repeat_words: bool = False  # only English function words, such as "a", may occur twice
     names: bool = True  # a model's bank of names may rewrite the decoder's captions
     prompt: str = ""  # what a language model is asked; no other model takes one
@@ -72,6 +73,12 @@ class SearchSettings:
             )
         object.__setattr__(self, "exclude", exclude)
         object.__setattr__(self, "start", self.start.strip())
+        object.__setattr__(self, "prompt", self.prompt.strip())
+        if len(self.prompt) > MAX_PROMPT_CHARACTERS:
+            raise CaptionError(
+                f"prompt takes up to {MAX_PROMPT_CHARACTERS:,} characters, but has "
+                f"{len(self.prompt):,}. Shorten it."
+            )
 
 
 def is_unicode(text: str) -> bool:

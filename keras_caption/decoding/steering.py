@@ -84,6 +84,9 @@ def steering_of(
             "This model takes no prompt. Use a language model, such as smolvlm-256m, or give the "
             "caption's first words with start."
         )
+    asks = include or settings.start or settings.exclude or settings.no_repeat_words
+    if not asks and doubled is None:
+        return UNSTEERED  # A pretrained tokenizer need not download its file for this.
     (start,) = known_phrases(tokenizer, [settings.start], True) if settings.start else ((),)
     nodes, exclude = itertools.count(LAST_NODE + 1), []
     required = [("start with", start), *(("include", phrase) for phrase in include)]
