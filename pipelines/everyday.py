@@ -39,7 +39,7 @@ def scored(folder: Path, split: str) -> PreparedData:
 
 def first_phase(data: PreparedData, val: PreparedData, run: Path) -> kc.Captioner:
     """So few passes over so much text need no dropout."""
-    vocabulary = kc.Vocabulary.from_captions(data.captions("train"), min_count=7)
+    vocabulary = kc.Vocabulary.from_captions(data.captions("train"), min_count=7, lowercase=True)
     model = kc.TransformerCaptioner(
         vocabulary, "siglip-base", grid_size=0, num_layers=3, units=384, dropout=0.0
     )

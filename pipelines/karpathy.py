@@ -18,7 +18,7 @@ PAPER_ENCODERS = {
     "nic": "inception-v3",
     **dict.fromkeys(("soft", "hard", "blstm", "mrnn"), "vgg19"),
 }
-PAPER_SIZES = "--embedding-dim 512 --units 512 --max-words 10000 --min-count 5 --learning-rate 1e-3"
+PAPER_SIZES = "--embedding-dim 512 --units 512 --lowercase --min-count 5 --learning-rate 1e-3"
 
 
 def main() -> None:

@@ -68,7 +68,8 @@ def share_doubled(captions: list[str]) -> float:
 
 def trained_model(data: PreparedData, path: Path, **options: Any) -> kc.Captioner:
     if not path.exists():
-        model = kc.MultimodalRNN(data.vocabulary, **options)
+        vocabulary = kc.Vocabulary.from_captions(data.captions("train"), lowercase=True)
+        model = kc.MultimodalRNN(vocabulary, **options)
         model.compile()
         callbacks = [kc.Checkpoint(path.with_suffix(""))]
         model.fit(data.dataset("train", model), epochs=EPOCHS, callbacks=callbacks, verbose=2)

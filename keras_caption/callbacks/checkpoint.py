@@ -19,7 +19,7 @@ from keras_caption.models.fit_run import FitRun, ResumingCallback
 from keras_caption.models.weights import optimizer_slots, weight_names
 from keras_caption.storage import migrations
 from keras_caption.storage.files import PathLike, atomic_path, locked
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.tokens import SPECIAL_TOKENS
 from keras_caption.training.strategies import workers_of
 
 FORMAT_VERSION = 3
@@ -48,11 +48,6 @@ class Checkpoint(ResumingCallback):
         self._state: dict[str, Any] = {}
         self._arrays: dict[str, np.ndarray] = {}
         self.history: list[dict[str, float]] = []
-
-    def vocabulary_options(self) -> dict[str, Any]:
-        """For `Vocabulary.from_captions`, so that a run goes on splitting words as it began to."""
-        state = read_state(self._path) if self._path.exists() else {}
-        return {"splitting": state["splitting"]} if "splitting" in state else {}
 
     @contextmanager
     def opened(self, run: FitRun, epochs: int) -> Iterator[int]:
@@ -93,7 +88,7 @@ class Checkpoint(ResumingCallback):
             "format_version": FORMAT_VERSION,
             "settings": self._settings,
             "former_defaults": self._state.get("former_defaults", {}),
-            "splitting": self.model.vocabulary.splitting,
+            "splitting": self._state.get("splitting"),
             "epochs_done": epoch + 1,
             "stopped": bool(self.model.stop_training),
             "history": self.history,
@@ -114,6 +109,8 @@ class Checkpoint(ResumingCallback):
         kept = {name: former[name] for name in model.left_to_default if name in former}
         self._settings.update(kept)
         if changes := _differences(self._state["settings"], self._settings):
+            if self._state.get("splitting") and not model.vocabulary.is_lower_case:
+                changes.append("it needs Vocabulary.from_captions(..., lowercase=True)")
             raise CaptionError(
                 f"The checkpoint in {self._path.parent} belongs to another run: "
                 f"{'; '.join(changes)}. Go back to the earlier data and settings, or use a new "
@@ -198,7 +195,7 @@ def _run_settings(run: FitRun, epochs: int) -> dict[str, Any]:
 
 def model_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The part of a run's settings that its saved model shows too."""
-    tokens = Vocabulary(**config["vocabulary"]).tokens
+    tokens = (*SPECIAL_TOKENS, *config["vocabulary"].get("words", ()))
     return {
         "architecture": config["architecture"],
         **config["arguments"],

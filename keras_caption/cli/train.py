@@ -21,7 +21,7 @@ from keras_caption.presets.architectures import (
 from keras_caption.storage.model_file import read_config
 
 _HIGHEST = {"epochs": 1_000_000, "units": MAX_WIDTH, "embedding_dim": MAX_WIDTH}
-_VOCABULARY = ("min_count", "max_words", "tokenizer")
+_VOCABULARY = ("min_count", "max_words", "lowercase", "tokenizer")
 _MODEL = (
     "encoder",
     "grid_size",
@@ -91,8 +91,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("vocabulary").add_argument
-    add("--tokenizer", choices=("word", "wordpiece"), help="default: word")
-    add("--min-count", **count, help="drop rarer words (default: 1 to 5, by the amount of data)")
+    add(
+        "--lowercase",
+        action="store_true",
+        default=None,
+        help="drop capitals and punctuation, as the papers do",
+    )
+    add("--tokenizer", choices=("word", "wordpiece"), help="with --lowercase; default: word")
+    add(
+        "--min-count",
+        **count,
+        help="spell rarer words from pieces (default: 2, or 5 with much data)",
+    )
     add("--max-words", **count, help="default: 10000")
 
     add = parser.add_argument_group("training").add_argument

@@ -23,6 +23,7 @@ from keras_caption.data.stream import (
 )
 from keras_caption.errors import CaptionError
 from keras_caption.images.photos import load_pixels
+from keras_caption.text.style import evened
 from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
 
 logger = logging.getLogger(__name__)
@@ -41,8 +42,12 @@ def make_dataset(
     identity: str,
 ) -> tf.data.Dataset:
     training = split == "train"
-    own = [scene for source in sources for scene in source.scenes if scene]
-    lengths, counts = spec.vocabulary.measure(list(itertools.chain(*own)))
+    tokenizer = spec.vocabulary
+    scenes = [scene for source in sources for scene in source.scenes]
+    if not (tokenizer.is_lower_case or tokenizer.takes_prompt):
+        scenes = evened(scenes)
+    own = list(filter(None, scenes))
+    lengths, counts = tokenizer.measure(list(itertools.chain(*own)))
     _warn_of_lost_words(split, lengths, counts)
     counts[END], captions = np.count_nonzero(lengths), len(lengths)
     rehearsed = (
@@ -51,9 +56,10 @@ def make_dataset(
     own_sources = sources
     if rehearsed:
         sources = [*sources, _rehearsed_source(rehearsed)]
-        more, _ = spec.vocabulary.measure(list(itertools.chain(*rehearsed.scenes)))
+        restyled = [tuple(map(tokenizer.restyled, scene)) for scene in rehearsed.scenes]
+        more, _ = tokenizer.measure(list(itertools.chain(*restyled)))
+        scenes += restyled
         lengths = np.append(lengths, more)
-    scenes = [scene for source in sources for scene in source.scenes]
     lengths = np.minimum(lengths, MAX_CAPTION_TOKENS)
     if batch_size is None and spec.batch_size:
         batch_size = spec.batch_size(min(MAX_LANES, max(map(len, scenes))) * int(lengths.max()))
@@ -76,7 +82,7 @@ def make_dataset(
         read_images=_image_reader(sources, rows.image, spec, training),
         rows=rows,
         captions=list(itertools.chain(*scenes)),
-        vocabulary=spec.vocabulary,
+        vocabulary=tokenizer,
         weight=rows.steps / float(lengths.sum() + np.count_nonzero(lengths)),
         epoch_seed=spec.epoch_seed if training else None,
         few_shapes=spec.few_shapes,
@@ -151,8 +157,8 @@ def _warn_of_lost_words(split: str, lengths: np.ndarray, counts: np.ndarray) -> 
     if split == "train" and unknown_rate > _HIGH_UNKNOWN_RATE:
         logger.warning(
             "%.0f%% of the words in the split %r are unknown to the model, which can never write "
-            "them. Lower --min-count, raise --max-words, or use --tokenizer wordpiece. "
-            "A loaded model takes new words through model.extended(data.vocabulary).",
+            "them. A loaded model takes new words through model.extended(data.vocabulary). With "
+            "--lowercase, lower --min-count, raise --max-words, or use --tokenizer wordpiece.",
             100 * unknown_rate,
             split,
         )

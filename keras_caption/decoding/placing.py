@@ -17,12 +17,15 @@ from keras_caption.decoding.steering import Steering
 from keras_caption.layers.features import Features
 from keras_caption.layers.learned_words import DETERMINERS, LEARNED, NOUNS, Kind, LearnedWords, Term
 from keras_caption.text.tokens import PAD
+from keras_caption.text.vocabulary import Vocabulary
 
 
 class Placer:
     """It leaves alone every word that `steering` names. Tokens are `[images, lanes, time]`."""
 
-    def __init__(self, learned: LearnedWords, size: int, steering: Steering):
+    def __init__(self, learned: LearnedWords, vocabulary: Vocabulary, steering: Steering):
+        size = len(vocabulary)
+        self._articles = [vocabulary.ids.get(word, PAD) for word in ("a", "an")]
         self._learned, self._terms = learned, learned.lexicon.terms
         self._kinds = learned.lexicon.kinds_of(size)
         self._first_free = len(steering.start)
@@ -105,12 +108,13 @@ class Placer:
 
     def _with_article(self, tokens: tf.Tensor, before: tf.Tensor, word: tf.Tensor) -> tf.Tensor:
         """Makes "a" or "an" at the places `before` suit the word."""
-        articles = np.flatnonzero(np.isin(self._kinds, (Kind.A, Kind.AN)))
-        if len(articles) < 2 or (self._required | self._excluded)[articles].any():
+        articles, (a, an) = np.flatnonzero(np.isin(self._kinds, (Kind.A, Kind.AN))), self._articles
+        if not {a, an} <= {*articles} or (self._required | self._excluded)[articles].any():
             return tokens
-        a, an = sorted(articles.tolist(), key=lambda token: self._kinds[token])
         suitable = np.where(self._kinds == Kind.LEARNED_AFTER_AN, an, a).astype(np.int32)
-        return tf.where(before & _among(tokens, (a, an)), tf.gather(suitable, word), tokens)
+        wanted, kinds = tf.gather(suitable, word), self._kinds
+        is_wrong = _among(tokens, articles) & (tf.gather(kinds, tokens) != tf.gather(kinds, wanted))
+        return tf.where(before & is_wrong, wanted, tokens)
 
 
 def _swap_tables(terms: Sequence[Term]) -> np.ndarray:

@@ -15,11 +15,13 @@ from keras_caption.decoding.naming import Footing, Namer, words_of
 from keras_caption.decoding.placing import Placer
 from keras_caption.decoding.rules import Beam
 from keras_caption.decoding.stage import Candidates, Request, Stage
+from keras_caption.decoding.styling import Styling
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.layers.name_bank import NameBank
+from keras_caption.text.tokens import UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
 
 _OVERRULED = -10.0  # the log-odds of a decoder's sentence behind a composed caption
@@ -45,11 +47,12 @@ class Stages:
 
     def __iter__(self) -> Iterator[Stage]:
         if self.learned_words.lexicon.terms:
-            yield Placing(self.learned_words, len(self._vocabulary))
+            yield Placing(self.learned_words, self._vocabulary)
         if namer := self.namer():
             yield Naming(namer, self._standardize, self.memory)
         if self.calibration:
             yield Confidence(self.calibration, self._decoder, self.memory)
+        yield from Styling.of(self._vocabulary)
 
     def use_names(self, bank: NameBank | None) -> None:
         self.names = bank
@@ -76,6 +79,8 @@ class Stages:
 
     def signals(self, searched: Beam, features: Features, length_penalty: float) -> tf.Tensor:
         """What a calibration is fitted on."""
+        is_own = searched.tokens < len(self._vocabulary)  # `Styling` may have changed the first.
+        searched = searched._replace(tokens=tf.where(is_own, searched.tokens, UNKNOWN))
         agreement = 0.0
         if namer := self.namer():
             sight = namer.look(self._standardize.restored(features))
@@ -113,10 +118,10 @@ class Stages:
 @dataclasses.dataclass(frozen=True)
 class Placing:
     learned_words: LearnedWords
-    size: int
+    vocabulary: Vocabulary
 
     def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
-        placer = Placer(self.learned_words, self.size, request.steering)
+        placer = Placer(self.learned_words, self.vocabulary, request.steering)
         return candidates.rewritten(placer.place(candidates.tokens, features), request)
 
 

@@ -21,7 +21,6 @@ from keras_caption.learning.grammar import grammar_of
 from keras_caption.learning.lesson import Lesson, token_of
 from keras_caption.learning.usage import families, usage_of
 from keras_caption.text.english import plural_of
-from keras_caption.text.vocabulary import Vocabulary
 
 _MOSTLY = 0.5
 _LEAST_SHARE = 0.12  # of the model's guesses in a new word's place, for a word that it may replace
@@ -62,7 +61,7 @@ class Course:
     def __init__(self, teacher: Generator, lesson: Lesson):
         self._teacher, self._lesson, self._grammar = teacher, lesson, grammar_of(teacher)
         old, words = teacher.vocabulary, list(lesson.tokens)
-        grown = Vocabulary([*old.words, *words], old.tokenizer)
+        grown = old.with_words(words)
         kinds = np.pad(self._grammar.kinds, (0, len(grown) - len(old)))
         kinds[[grown.ids[word] for word in words]] = Kind.LEARNED
         texts = list(itertools.chain(*lesson.captions))

@@ -50,20 +50,24 @@ def grammar_of(generator: Generator) -> Grammar:
     """For another language than English, nearly every kind is `OTHER`."""
     vocabulary, decoder = generator.vocabulary, generator.decoders[0]
     ids, kinds, plurals = vocabulary.ids, np.zeros(len(vocabulary), np.int32), {}
-    endings = [ids[word] for word in _AFTER_A_NOUN.split() if word in ids]
+
+    def ids_of(words: str) -> list[int]:
+        return [index for word in words.split() for index in vocabulary.forms_of(word)]
+
+    signs = [i for i in range(END + 1, len(ids)) if not any(map(str.isalnum, vocabulary.tokens[i]))]
     if "a" in ids and not {"on", "in", "with"}.isdisjoint(ids) and _leads_with_a(generator):
-        ends = _share_of([END, *endings], decoder, ids["a"])
+        ends = _share_of([END, *signs, *ids_of(_AFTER_A_NOUN)], decoder, _first_a(generator))
         kinds[END + 1 :] = np.where(ends >= _NOUN_SHARE, Kind.NOUN, Kind.MODIFIER)[END + 1 :]
         for kind, words in _CLOSED_CLASSES.items():
-            kinds[[ids[word] for word in words.split() if word in ids]] = kind
+            kinds[ids_of(words)] = kind
+        kinds[signs] = Kind.OTHER
         nouns = np.flatnonzero(kinds == Kind.NOUN).tolist()
         found = {noun: ids.get(plural_of(vocabulary.tokens[noun]), noun) for noun in nouns}
         plurals = {noun: plural for noun, plural in found.items() if plural != noun}
         kinds[list(plurals)], kinds[list(plurals.values())] = Kind.SINGULAR, Kind.PLURAL
     kinds[vocabulary.continuations] = Kind.CONTINUATION
     before = generator.stages.learned_words.lexicon.kinds_of(len(vocabulary))
-    people = [ids[word] for word in _PEOPLE.split() if word in ids]
-    return Grammar(np.where(np.isin(before, LEARNED), before, kinds), plurals, people)
+    return Grammar(np.where(np.isin(before, LEARNED), before, kinds), plurals, ids_of(_PEOPLE))
 
 
 def next_words(decoder: Decoder, features: Features, prefixes: np.ndarray) -> np.ndarray:
@@ -82,7 +86,11 @@ def _leads_with_a(generator: Generator) -> bool:
     """Other languages have the word too, and their captions may quote some English."""
     decoder = generator.decoders[0]
     first = next_words(decoder, average_photo(decoder), np.zeros((1, 1, 0), np.int32))
-    return generator.vocabulary.ids["a"] in np.argsort(-first[0, 0])[:5]
+    return _first_a(generator) in np.argsort(-first[0, 0])[:5]
+
+
+def _first_a(generator: Generator) -> int:
+    return generator.vocabulary.phrase("a", opens_caption=True)[0]
 
 
 def _share_of(followers: list[int], decoder: Decoder, article: int) -> np.ndarray:

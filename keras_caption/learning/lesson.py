@@ -14,7 +14,7 @@ from keras_caption.decoding.settings import is_unicode
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.errors import CaptionError
 from keras_caption.text.english import plural_of, singular_of
-from keras_caption.text.tokenizer import count_words, words_of
+from keras_caption.text.splitting import count_words, words_of
 from keras_caption.text.vocabulary import Vocabulary
 
 MAX_PHOTOS = 2_000

@@ -33,7 +33,7 @@ from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.learning.lesson import Lesson, read_lesson
 from keras_caption.metrics.training_record import without_private_data
-from keras_caption.models import copies, validation, weights_file
+from keras_caption.models import copies, teaching, validation, weights_file
 from keras_caption.models.captioning import Captioning, opened
 from keras_caption.models.config import (
     Config,
@@ -225,6 +225,7 @@ class Captioner(keras.Model):
     def set_search_defaults(self, **settings: Any) -> None:
         """Changes the search settings that this model uses by default. They are saved with it."""
         self.generator.defaults = self.generator.settings(**settings)
+        self.config.chosen_settings.update(settings)
         self.predict_function = None  # It was traced with the earlier ones.
 
     def calibrate(self, data: PreparedData, split: str = "val") -> None:
@@ -424,11 +425,11 @@ class Captioner(keras.Model):
         validation.check_learner(self.decoders[0].words.tied, is_trained(self.decoders))
         typed = [words] if isinstance(words, str) else list(words)
         if data is None:
-            return copies.with_names(self, typed)
+            return teaching.with_names(self, typed)
         return self.taught(read_lesson(data, typed, self.vocabulary, self.encoder))
 
     def taught(self, lesson: Lesson) -> Self:
-        return copies.taught(self, lesson)
+        return teaching.taught(self, lesson)
 
     def extended(
         self,

@@ -39,6 +39,8 @@ class Config:
     arguments: dict[str, Any]  # the constructor's, without vocabulary and encoder
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     training_record: TrainingRecord | None = None
+    # The search settings that the user chose since the model was made or loaded. `fit` keeps them.
+    chosen_settings: set[str] = dataclasses.field(default_factory=set)
 
     def __post_init__(self) -> None:
         arguments = self.arguments
@@ -118,6 +120,7 @@ def built_from(kind: type[Model], config: dict[str, Any], encoder: Encoder | Non
 def restore_state(model: keras.Model, config: dict[str, Any]) -> None:
     """What a model has learned or been told since it was built, apart from its weights."""
     model.set_search_defaults(**config["search"])
+    model.config.chosen_settings.clear()
     model.metadata.update(config["metadata"])
     model.generator.stages.restore(config)
     if config["doubled_words"] is not None:

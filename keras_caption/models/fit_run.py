@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from keras_caption.data.feature_cache import damaged_records_error
 from keras_caption.data.spec import is_as_made, provenances_of
+from keras_caption.decoding.repeats import allow_repeats
 from keras_caption.decoding.settings import check_whole_number
 from keras_caption.errors import CaptionError
 from keras_caption.training.measuring import Measurer, is_trained
@@ -116,8 +117,8 @@ class FitRun(keras.callbacks.Callback):
         if self.provenances:
             counts = sum(each.token_counts for each in self.provenances)
             model.learned_words.switch_off(np.flatnonzero(counts))
-            texts = [text for each in self.provenances for scene in each.scenes for text in scene]
-            model.generator.allow_doubling(model.vocabulary.doubled(texts))
+            scenes = [scene for each in self.provenances for scene in each.scenes]
+            allow_repeats(model.generator, scenes, keep=model.config.chosen_settings)
             model.predict_function = None
         if model.objective.prepare(self.dataset, model.generator.defaults):
             model.train_function = None

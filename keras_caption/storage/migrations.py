@@ -92,7 +92,7 @@ def layer_weights(store: Any, names: Sequence[str]) -> dict[str, np.ndarray]:
 
 def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
     if state["format_version"] > 1:
-        return state
+        return {"splitting": 2, **state}  # A run with capitals stores None.
     settings = {**_V1_IMPLIED_SETTINGS, **state["settings"]}
     if settings["architecture"] == "transformer":
         settings.setdefault("bidirectional", False)
@@ -101,6 +101,12 @@ def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
     former = _V1_HARD_ATTENTION_DEFAULTS if state.get("earlier_defaults", True) else {}
     kept = {name: value for name, value in former.items() if settings.get(name) == value}
     return {**state, "settings": settings, "former_defaults": kept, "splitting": 1}
+
+
+def vocabulary_options(state: dict[str, Any]) -> dict[str, Any]:
+    """A run that began before version 4 has lower-case words, split by the rules of its time."""
+    splitting = state.get("splitting")
+    return {"lowercase": True, "splitting": splitting} if splitting else {}
 
 
 def checkpoint_arrays(

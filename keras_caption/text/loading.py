@@ -8,8 +8,9 @@ from typing import Any
 from keras_caption.errors import CaptionError
 from keras_caption.text.tokenizer import Tokenizer
 from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.written import WrittenVocabulary
 
-_KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (Vocabulary,)}
+_KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (Vocabulary, WrittenVocabulary)}
 
 
 def tokenizer_of(config: Mapping[str, Any]) -> Tokenizer:

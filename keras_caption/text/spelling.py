@@ -1,14 +1,16 @@
-"""What a vocabulary remembers of how its captions were written."""
+"""The capitals that a lower-case vocabulary gives its words when it is asked for a sentence."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import regex
 
 from keras_caption.errors import CaptionError
+from keras_caption.text.splitting import CONTINUATION, UNSPACED
 
 VERSION = 1
 
@@ -35,6 +37,40 @@ STOPS = frozenset({*USUAL_STOPS.values(), "۔", "．"} - {""})
 SCRIPTS = tuple(USUAL_STOPS)
 
 _OWN_SCRIPT = regex.compile("|".join(rf"(\p{{Script={name}}})" for name in SCRIPTS[1:]))
+_WORD = regex.compile(rf"(?:(?![{UNSPACED}])\w)+(?:-\w+)*")
+_SENTENCE_END = regex.compile(r"[.!?]\s")
+_MOST_CAPTIONS = 50_000
+
+
+def usual_forms(
+    tokens: Iterable[str], captions: Sequence[str], typed: Sequence[str] = ()
+) -> dict[str, str]:
+    """By lower-case token, its commonest form inside a sentence, or else the one in `typed`.
+
+    A sentence's first word has its capital in any case, so it counts only if it is like "iPhone".
+    """
+    votes: collections.Counter[str] = collections.Counter()
+    for caption in captions[:_MOST_CAPTIONS]:
+        for words in map(_WORD.findall, _SENTENCE_END.split(caption)):
+            votes.update(words[1:] if words and words[0][1:] == words[0][1:].lower() else words)
+    usual = {word.lower(): word for text in typed for word in _WORD.findall(text)}
+    usual |= {word.lower(): word for word, _ in reversed(votes.most_common())}
+    forms = {
+        token: _usual_name(token, captions, typed)
+        if " " in token
+        else usual.get(token.removeprefix(CONTINUATION))
+        for token in tokens
+    }
+    return {token: form for token, form in forms.items() if form}
+
+
+def _usual_name(token: str, captions: Sequence[str], typed: Sequence[str]) -> str | None:
+    parts = (regex.escape(part.removeprefix(CONTINUATION)) for part in token.split())
+    pattern = regex.compile(r"\W{0,3}".join(parts).replace("'", "['’]"), regex.IGNORECASE)
+    inside = (pattern.search(caption, 1) for caption in captions)
+    votes = collections.Counter(found[0] for found in inside if found)
+    votes.update(found[0] for found in map(pattern.search, typed) if found)
+    return next((" ".join(form.split()) for form, _ in votes.most_common(1)), None)
 
 
 def script_of(text: str) -> int:

@@ -12,18 +12,41 @@ import tensorflow as tf
 CONTINUATION = "##"
 POSSESSIVE = "'s"
 
-# The version of the rules below. Version 1 split at `_`, lower-cased Turkish as if it were
+# The version of `split_words`. Version 1 split at `_`, lower-cased Turkish as if it were
 # English, and lost that no space stands between a Chinese character and a number.
 SPLITTING = 2
 
 # Scripts written without spaces count each character as a word.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+# In these too, nothing shows where a word ends.
+NO_SPACES = rf"{UNSPACED}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}"
 _SPACED_LETTER = rf"[^\P{{L}}{UNSPACED}]"
 _LETTERS = rf"(?:{_SPACED_LETTER}|[\p{{M}}\p{{N}}])+"
 _JOINERS = {1: "[-'\u200c\u200d]", 2: "[-_'\u200c\u200d]"}
 _NO_SPACE_BETWEEN = rf"([{UNSPACED}]\p{{M}}*)({_SPACED_LETTER}|[^\P{{N}}{UNSPACED}])"
 _STARTS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _CHUNK = 4096
+
+CUT = "\n"  # stands on each side of a word, once a text's own white space is single spaces
+_WHITE_SPACE = r"[\pZ\t-\r\x1c-\x1f\x85]+"  # as for Python's `split`
+
+
+def cut_as_written(texts: tf.Tensor) -> tf.Tensor:
+    """Puts `CUT` around each word and sign, with the space before it. Nothing else is lost.
+
+    The first word gets a space too, so that it is the same token wherever it stands.
+    """
+    texts = tf.strings.regex_replace(" " + texts, _WHITE_SPACE, " ")
+    texts = tf.strings.regex_replace(texts, rf" $|^ ([{UNSPACED}])", r"\1")
+    texts = tf.strings.regex_replace(texts, r"( ?['’]s)\b", rf"{CUT}\1")
+    joined = rf"{_LETTERS}(?:(?:{_JOINERS[SPLITTING]}|’){_LETTERS})*"
+    word = rf"{CUT}( ?['’]s)|( ?(?:[{UNSPACED}]\p{{M}}*|{joined}|.))"
+    return tf.strings.regex_replace(texts, word, rf"{CUT}\1\2{CUT}")
+
+
+def words_between_cuts(texts: tf.Tensor) -> tf.RaggedTensor:
+    parts = tf.strings.split(texts, CUT)
+    return tf.ragged.boolean_mask(parts, parts.with_values(parts.values != ""))
 
 
 def split_words(

@@ -13,21 +13,19 @@ import regex
 import tensorflow as tf
 
 from keras_caption.text.splitting import (  # noqa: F401
-    UNSPACED,
+    NO_SPACES,
     count_words,
     in_chunks,
     words_of,
 )
-from keras_caption.text.tokens import PAD, UNKNOWN
+from keras_caption.text.tokens import END, PAD, START, UNKNOWN
 
 MAX_DOUBLED_PIECES = 5  # A word of more pieces is not checked for following itself.
 
 Phrase = tuple[int, ...]
 Span = tuple[int, int, int]  # a token that leads from one place in a text to another: from, id, to
 
-# In these scripts, nothing shows where a word ends.
-_NO_SPACES = rf"{UNSPACED}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}\p{{Tibetan}}"
-IN_A_WORD = regex.compile(rf"(?![{_NO_SPACES}])[\p{{L}}\p{{M}}\p{{N}}\ufffd]")
+IN_A_WORD = regex.compile(rf"(?![{NO_SPACES}])[\p{{L}}\p{{M}}\p{{N}}\ufffd]")
 _OUTER_SIGNS = regex.compile(r"^\p{P}+(?=\p{L})|(?<=[\p{L}\p{M}])\p{P}+$")
 
 
@@ -106,7 +104,7 @@ class Tokenizer(abc.ABC):
 
     def forms_of(self, word: str) -> list[int]:
         """The ids that write a word whole, in any letter case: those of "a" and of "A"."""
-        return self._forms.get(word.lower(), [])
+        return self._forms.get(_folded(word), [])
 
     def phrase(self, text: str, opens_caption: bool = False) -> Phrase:
         """The ids of what a user typed for `start` or `include`."""
@@ -118,7 +116,7 @@ class Tokenizer(abc.ABC):
         A word must begin after a space or a sign, so "man" is not found in "woman".
         """
         bare = _OUTER_SIGNS.sub("", " ".join(text.split()))
-        whole = f" {bare}".lower().encode()
+        whole = _folded(f" {bare}").encode()
         spans = [
             (begin, token, end if end < len(whole) else -1)
             for begin in range(len(whole))
@@ -128,7 +126,13 @@ class Tokenizer(abc.ABC):
         if not IN_A_WORD.match(bare):
             return [(0 if begin == 1 else begin, token, end) for begin, token, end in spans]
         ends = enumerate(piece[-1:] for piece in self.pieces[: len(self)])
-        return spans + [(0, token, 1) for token, end in ends if end and not IN_A_WORD.match(end)]
+        signs = [token for token, end in ends if end and not IN_A_WORD.match(end)]
+        # A backward decoder writes `END` where a forward one has read `START`.
+        return spans + [(0, token, 1) for token in (START, END, *signs)]
+
+    def restyled(self, caption: str) -> str:
+        """Another model's caption, written as this one's training captions were."""
+        return caption
 
     def measure(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each caption's length in tokens, and how often each id occurs."""
@@ -157,13 +161,18 @@ class Tokenizer(abc.ABC):
         forms = collections.defaultdict(list)
         for index, word in enumerate(self.plain_words):
             if word:
-                forms[word].append(index)
+                forms[_folded(word)].append(index)
         return dict(forms)
 
     @functools.cached_property
     def _by_lower_bytes(self) -> dict[bytes, list[int]]:
         ids = collections.defaultdict(list)
         for index, each in enumerate(self.token_bytes[: len(self)]):
-            lower = each.decode(errors="surrogateescape").lower()
+            lower = _folded(each.decode(errors="surrogateescape"))
             ids[lower.encode(errors="surrogateescape")].append(index)
         return dict(ids)
+
+
+def _folded(text: str) -> str:
+    """The same for every letter case, also in Turkish, where I is the capital of a dotless i."""
+    return text.replace("İ", "i").casefold().replace("ı", "i").replace("’", "'")

@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
 from keras_caption.text import splitting as rules
-from keras_caption.text.spelling import Spelling
+from keras_caption.text.spelling import Spelling, usual_forms
 from keras_caption.text.tokenizer import MAX_DOUBLED_PIECES, Span, Tokenizer  # noqa: F401
-from keras_caption.text.tokens import MAX_CAPTION_TOKENS, SPECIAL_TOKENS, UNKNOWN
-from keras_caption.text.truecasing import learn_spelling, written_name
+from keras_caption.text.tokens import SPECIAL_TOKENS, UNKNOWN
 
 TOKENIZERS = ("word", "wordpiece")
 DEFAULT_MAX_WORDS = 10_000
 
 
 class Vocabulary(Tokenizer):
-    """Tokens by id, the special ones first.
+    """Lower-case words by id, after the special tokens. `from_captions` gives one with capitals.
 
     Args:
         words: The words or word pieces, without the special tokens.
         tokenizer: `"word"` or `"wordpiece"`.
         max_length: The longest caption that a search writes by default, in tokens.
         splitting: The version of the rules that split a caption, which a stored model keeps.
-        spelling: How the captions were written, for `sentence=True`. `from_captions` learns it.
+        spelling: The words' capitals, for `sentence=True`.
     """
 
     kind = "lower-case"
@@ -57,56 +54,75 @@ class Vocabulary(Tokenizer):
         if not self.words:
             raise CaptionError("The vocabulary has no words. Add captions or lower min_count.")
 
-    @classmethod
+    @staticmethod
     def from_captions(
-        cls,
         captions: Sequence[str],
         *,
         min_count: int | None = None,
         max_words: int = DEFAULT_MAX_WORDS,
+        lowercase: bool = False,
         tokenizer: str = "word",
-        splitting: int = rules.SPLITTING,
     ) -> Vocabulary:
-        """The most frequent words. `min_count` is 1, 2 or 5 by default, by the data's size."""
-        if min_count is None:
-            min_count = 1 if len(captions) < 2_000 else 2 if len(captions) < 20_000 else 5
-        if min_count < 1 or max_words < 1:
+        """A vocabulary that writes these captions exactly as they are.
+
+        Args:
+            min_count: A word of fewer captions is spelled from pieces. By default it is 2, and 5
+                from 20,000 captions on.
+            max_words: The most words and pieces. Single characters are kept beyond it.
+            lowercase: Drops capitals and punctuation, as the papers do. A rare word is then
+                unknown, unless the `tokenizer` is `"wordpiece"`.
+        """
+        from keras_caption.text.counting import counted  # It builds on this module.
+
+        options = {"min_count": min_count, "max_words": max_words, "tokenizer": tokenizer}
+        return counted(captions, lowercase, **options)
+
+    def with_words(self, words: Iterable[str]) -> Vocabulary:
+        """A copy with more lower-case words or names, which `encode` finds in any letter case."""
+        spelling = self.spelling.get_config()
+        return Vocabulary([*self.words, *words], self.tokenizer, self.max_length, spelling=spelling)
+
+    def after(self, older: Vocabulary) -> Vocabulary:
+        """For fine-tuning: an older model's tokens, with their ids, and then the new ones."""
+        if not older.is_lower_case:
+            return older.with_words(word for word in self.words if word not in older)
+        if self.tokenizer != older.tokenizer:
             raise CaptionError(
-                f"min_count and max_words must be at least 1, but are {min_count} and {max_words}."
+                f"The model's tokenizer is {older.tokenizer!r}, so it cannot take the "
+                f"words of a {self.tokenizer!r} vocabulary."
             )
-        counts = rules.count_words(captions, marked=tokenizer == "word", splitting=splitting)
-        if tokenizer == "wordpiece":
-            words = _learn_pieces(counts, min_count, max_words)
-        else:
-            frequent = (word for word, count in counts.items() if count >= min_count)
-            words = sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
-        vocabulary = cls(words, tokenizer, splitting=splitting)
-        lengths, _ = vocabulary.measure(captions)
-        usual_longest = np.ceil(np.percentile(lengths, 99.5))
-        vocabulary.max_length = int(np.clip(usual_longest, 10, MAX_CAPTION_TOKENS))
-        vocabulary.learn_spelling(captions)
-        return vocabulary
+        joined = older.with_words(self.words)
+        joined.splitting = self.splitting
+        joined.spelling = older.spelling.merged(self.spelling, older, self)
+        return joined
+
+    def relatives(self, older: Vocabulary) -> dict[int, tuple[int, float]]:
+        """By the id of a token that came `after` the older ones: which of them it is most like,
+        and the logarithm of the share that it should take of that one's probability."""
+        return {}
 
     def learn_spelling(self, captions: Sequence[str]) -> None:
         """Replaces the spelling by that of these captions. A trained model is not harmed."""
-        whole_words = self.tokenizer == "word"
-        self.spelling = learn_spelling(
-            captions, lambda words: not whole_words or all(map(self.parts_of, words))
-        )
+        self.spelling = Spelling()
+        self.add_spelling(self.words, captions)
 
     def add_spelling(
         self, words: Sequence[str], captions: Sequence[str], names: Sequence[str] = ()
     ) -> None:
         """Learns how some words are written, from captions or else from `names` as typed."""
-        new = {part for word in words if " " not in word for part in self.split(word)}
-        learned = learn_spelling(captions, lambda parts: not new.isdisjoint(parts), names)
-        whole = (written_name(word, captions, names) for word in words if " " in word)
-        learned = dataclasses.replace(learned, forms=(*learned.forms, *filter(None, whole)))
-        self.spelling = self.spelling.merged(learned, (), new)
+        forms = (form for word, form in usual_forms(words, captions, names).items() if form != word)
+        self.spelling = self.spelling.merged(Spelling(tuple(forms)), (), set(words))
 
-    def spelling_with(self, newer: Vocabulary) -> Spelling:
-        """For a vocabulary that has the words of both."""
-        return self.spelling.merged(newer.spelling, self, newer)
+    def usual_forms(self) -> dict[str, str]:
+        """By token, how it is written inside a sentence, where that is not as the token is."""
+        forms = self.spelling.forms
+        encoded = self.encode(forms).to_list() if forms else []
+        pairs = zip(encoded, forms, strict=True)
+        return {self.tokens[ids[0]]: form for ids, form in pairs if len(ids) == 1}
+
+    def whole_words(self) -> set[str]:
+        """In lower case, to tell which language the captions were in."""
+        return set(self.words)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -200,7 +216,7 @@ class Vocabulary(Tokenizer):
     @functools.cached_property
     def names(self) -> list[str]:
         """The tokens of several words, which `learn` adds."""
-        return [token for token in self.words if " " in token]
+        return [token for token in self.words if " " in token.strip()]
 
     @functools.cached_property
     def continuations(self) -> list[int]:
@@ -224,19 +240,3 @@ class Vocabulary(Tokenizer):
                 list(self.tokens), tf.range(len(self), dtype=tf.int64)
             )
             return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
-
-
-def _learn_pieces(counts: Mapping[str, int], min_count: int, max_words: int) -> list[str]:
-    from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
-
-    pieces = learner.learn(
-        sorted(counts.items()),
-        vocab_size=max_words,
-        reserved_tokens=[],
-        lower_thresh=max(min_count, 2),
-        upper_thresh=max([min_count + 2, *counts.values()]),
-        max_token_length=200,
-        max_unique_chars=max_words // 2,
-        joiner=rules.CONTINUATION,
-    )
-    return pieces[:max_words]

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_caption import models
 from keras_caption.callbacks.caption_scores import CaptionScores
-from keras_caption.callbacks.checkpoint import Checkpoint
+from keras_caption.callbacks.checkpoint import FILE_NAME, Checkpoint, read_state
 from keras_caption.callbacks.progress import Progress
 from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData
@@ -28,8 +28,9 @@ from keras_caption.presets.architectures import (
     DEFAULT_ARCHITECTURE,
     SUMMARY_ARCHITECTURE,
 )
+from keras_caption.storage import migrations
 from keras_caption.storage.files import locked
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.counting import counted
 from keras_caption.training.devices import announce_devices, require_memory
 from keras_caption.training.strategies import workers_of
 from keras_caption.workflows.run_ending import calibrate_run, warn_of_old_language
@@ -97,7 +98,9 @@ def _fit(
 ) -> list[dict[str, float]]:
     epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     checkpoint = Checkpoint(folder / CHECKPOINTS)
-    plan = replace(plan, vocabulary={**plan.vocabulary, **checkpoint.vocabulary_options()})
+    if (file := folder / CHECKPOINTS / FILE_NAME).exists():
+        options = migrations.vocabulary_options(read_state(file))
+        plan = replace(plan, vocabulary={**plan.vocabulary, **options})
     with strategy.scope():
         model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
         require_memory(model.count_params())
@@ -142,7 +145,7 @@ def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
     usual = DEFAULT_ARCHITECTURE if has_grid else SUMMARY_ARCHITECTURE
     _check_bidirectional(plan, plan.architecture or usual)
     class_name, arguments = ARCHITECTURES[plan.architecture or usual]
-    vocabulary = Vocabulary.from_captions(data.captions("train"), **plan.vocabulary)
+    vocabulary = counted(data.captions("train"), **plan.vocabulary)
     return getattr(models, class_name)(vocabulary, seed=plan.seed, **arguments, **chosen)
 
 
@@ -162,7 +165,7 @@ def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
                 f"{value}. Leave that option out, or train without --from."
             )
     options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
-    vocabulary = Vocabulary.from_captions(data.captions("train"), **options)
+    vocabulary = counted(data.captions("train"), **options)
     return base.extended(
         vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"), rehearse=plan.rehearse
     )

@@ -1,4 +1,3 @@
-import json
 import random
 
 import keras
@@ -10,25 +9,28 @@ from keras_caption.export import runtime
 from keras_caption.text.tokens import END
 from tests import support
 
-CAREFUL = [
+SENTENCES = [
     "Tom plays tennis at the U.S. Open.",
     "A boy waves to Tom's dog at 10:30 a.m.",
-    "A man hugs Aunt María in front of an open door.",
-    "My aunt cheers for the Red Sox at 10:30 a.m. in May.",
     "Two fans of the Red Sox wait for a red bus.",
-    "The Red Sox play a game that they may win in May.",
-    "Red flowers may grow near St. Patrick's Cathedral.",
-    "iPhone cases may lie near the Statue of Liberty.",
-    "Mr. Whiskers sleeps on a statue and a tomato.",
+    "iPhone cases lie near an open door and a tomato.",
 ]
-CARELESS = [
-    "A ZEBRA AND A DOG IN THE SNOW",
-    "A Zebra Plays Tennis With A Boy",
-    "A Dog and a Man Wait for the Bus",
-    "a man sleeps near tom and a zebra",
-    "A dog runs in the snow. It plays a game",
-    "A dog runs .",
-]
+STORED = {
+    "version": 1,
+    "forms": ["Tom", "iPhone", "Red Sox", "U.S.", "U.S. Open", "a.m."],
+    "guesses": {"sox": "Sox"},
+    "stops": {},
+}
+
+
+def lower_case(captions, **options):
+    return kc.Vocabulary.from_captions(captions, lowercase=True, **options)
+
+
+def stored(**options):
+    return kc.Vocabulary(
+        **{**lower_case(SENTENCES * 2, **options).get_config(), "spelling": STORED}
+    )
 
 
 def written(vocabulary, captions):
@@ -38,25 +40,14 @@ def written(vocabulary, captions):
     )
 
 
-def reopened(vocabulary):
-    return kc.Vocabulary(**json.loads(json.dumps(vocabulary.get_config())))
-
-
 @pytest.mark.parametrize("tokenizer", ["word", "wordpiece"])
-@pytest.mark.parametrize("copies", [1, 30])
-def test_captions_are_written_as_the_careful_ones_were(tokenizer, copies):
-    learned = kc.Vocabulary.from_captions((CAREFUL * 2 + CARELESS) * copies, tokenizer=tokenizer)
-    new = [
-        "Aunt María and Mr. Whiskers wait for the red bus in the snow at the U.S. Open.",
-        "The red zebra and my aunt wait near a statue of Tom.",
-        "A dog and a man wait for the bus with iPhone cases.",
-    ]
-    assert written(reopened(learned), [text.lower() for text in CAREFUL + new]) == CAREFUL + new
+def test_a_stored_spelling_restores_its_words_and_phrases(tokenizer):
+    assert written(stored(tokenizer=tokenizer), [text.lower() for text in SENTENCES]) == SENTENCES
 
 
 def test_only_case_and_marks_ever_change():
-    vocabulary, chance = kc.Vocabulary.from_captions(CAREFUL * 2 + CARELESS), random.Random(0)
-    runs = [vocabulary.split(text)[i : i + 2] for text in CAREFUL for i in range(6)]
+    vocabulary, chance = stored(), random.Random(0)
+    runs = [vocabulary.split(text)[i : i + 2] for text in SENTENCES for i in range(6)]
     plain = [" ".join(sum(chance.choices(runs, k=4), [])) for _ in range(300)]
     sentences = written(vocabulary, plain)
     assert vocabulary.encode(sentences).to_list() == vocabulary.encode(plain).to_list()
@@ -77,36 +68,20 @@ def test_only_case_and_marks_ever_change():
     ],
 )
 def test_without_a_spelling_a_capital_and_a_stop_suit_the_script(sentence):
-    words = kc.Vocabulary.from_captions([sentence]).words
+    words = lower_case([sentence]).words
     assert written(kc.Vocabulary(words), [sentence]) == [sentence]
 
 
-@pytest.mark.parametrize(
-    "captions",
-    [
-        ["کتا دوڑ رہا ہے۔"],
-        ["一个穿T恤的人。"],
-        ["Ein Hund im Gras.", "Ein Mann wirft einen Ball."],
-        ["Red Cotton Summer Dress.", "Blue Cotton Shirt."],
-    ],
-)
-def test_other_habits_are_learned(captions):
-    assert written(kc.Vocabulary.from_captions(captions), captions) == captions
-
-
-def test_more_captions_add_their_names_and_spoil_no_old_word():
-    old = kc.Vocabulary.from_captions(["A red bus waits in London near the Blue Mosque."])
-    new = kc.Vocabulary.from_captions(["A fan of the Red Sox sits on a blue bus.", "in london"])
-    both = support.tiny_model("nic", old).extended(new).vocabulary
-    sentence = "The Red Sox sits near the Blue Mosque on a red blue bus in London."
-    assert written(both, [sentence.lower()]) == [sentence]
+def test_a_new_spelling_holds_single_words_only():
+    captions = ["Red cars wait near Ingeborg Quist. Then a red bus.", "iPhone in London"]
+    assert set(lower_case(captions).spelling.forms) == {"Ingeborg", "Quist", "iPhone", "London"}
 
 
 def test_a_lesson_changes_the_spelling_of_its_own_words_alone():
-    vocabulary = kc.Vocabulary(["a", "on", "grass", "mr", "whiskers", "vespa", "giraffe"])
+    vocabulary = kc.Vocabulary(["a", "on", "grass", "mr whiskers", "vespa", "giraffe"])
     captions = ["Vespa stands on the Grass.", "Look, a giraffe."]
     names = ["Mr. Whiskers", "Vespa", "Giraffe"]
-    vocabulary.add_spelling(["mr", "whiskers", "vespa", "giraffe"], captions, names)
+    vocabulary.add_spelling(["mr whiskers", "vespa", "giraffe"], captions, names)
     sentence = "A giraffe on Mr. Whiskers on a Vespa on grass."
     assert written(vocabulary, [sentence.lower()]) == [sentence]
 

@@ -151,7 +151,7 @@ def test_a_name_of_several_words_is_one_name_and_other_captions_stay(trained, ba
     model, data = trained("mrnn"), kc.prepare(tmp_path)
     student = model.learn(data, "Mr. Whiskers")
     assert student.vocabulary.tokens == (*model.vocabulary.tokens, "mr whiskers")
-    assert student.caption(photos[0], sentence=True) == "Mr. Whiskers on snow."
+    assert student.caption(photos[0]) == "Mr. Whiskers on snow"
     assert "whiskers" not in student.caption(photos[0], exclude=["whiskers"])
     assert student.caption(list(balls)) == list(balls.values())
     assert propose_words(student.vocabulary, data) == []

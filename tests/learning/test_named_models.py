@@ -9,7 +9,7 @@ import keras_caption as kc
 from keras_caption.data.spec import Examples
 from keras_caption.export import runtime
 from keras_caption.export.saved_model import served
-from keras_caption.models import copies
+from keras_caption.models import teaching
 from keras_caption.workflows.learning import review
 from tests import support
 
@@ -82,7 +82,7 @@ def test_a_name_alone_reaches_its_photo_and_keeps_the_confidence(model, photos, 
 def test_a_model_without_names_borrows_them_and_may_learn_a_word_that_it_knows(
     model, trained, photos, tower, monkeypatch
 ):
-    monkeypatch.setattr(copies, "load", lambda preset: model)
+    monkeypatch.setattr(teaching, "load", lambda preset: model)
     teacher = trained("mrnn")
     before, after = teacher.caption(photos), teacher.learn(words="red").caption(photos)
     assert after.pop(1) == "a red" != before.pop(1)

@@ -40,7 +40,7 @@ def placed(rows, sees="echidna", include=(), only_named=False, **settings):
     steering = steering_of(VOCABULARY, SearchSettings(**settings), required)
     tokens = np.int32([[[*row, END] + [PAD] * (10 - len(row)) for row in rows]])
     photo = Features(tf.constant([SEES[sees]]), None)
-    return Placer(learned, len(VOCABULARY), steering).place(tf.constant(tokens), photo)[0].numpy()
+    return Placer(learned, VOCABULARY, steering).place(tf.constant(tokens), photo)[0].numpy()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +10,8 @@ from keras_caption.text.splitting import words_of
 from keras_caption.text.tokens import UNKNOWN
 
 OLD_WORDS = ["i\u0307ki", "işık", "hình", "vuông", "有", "1"]
+
+lower_case = functools.partial(Vocabulary.from_captions, lowercase=True)
 
 
 @pytest.mark.parametrize(
@@ -27,15 +31,15 @@ OLD_WORDS = ["i\u0307ki", "işık", "hình", "vuông", "有", "1"]
         ("... !", []),
     ],
 )
-def test_words(text, words):
+def test_lower_case_words(text, words):
     assert words_of(text) == words
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "wordpiece"])
-def test_captions_come_back_as_written(tokenizer):
+def test_lower_case_captions_come_back(tokenizer):
     captions = ["the dog's jumping", "собака бежит", "कुत्ता घास पर है", "一只狗在草地上", "un café"]
     captions += ["有1个t恤和12.5米的ice cream", "1个 2", "một hình_vuông", "สี่เหลี่ยมสีแดง บนพื้น"]
-    vocabulary = Vocabulary.from_captions(captions * 2, tokenizer=tokenizer)
+    vocabulary = lower_case(captions * 2, tokenizer=tokenizer)
     assert [vocabulary.decode(ids) for ids in vocabulary.encode(captions).to_list()] == captions
 
 
@@ -55,21 +59,21 @@ def test_a_word_is_known_whatever_stands_before_it():
 
 def test_word_pieces_spell_a_word_that_no_caption_has():
     captions = ["jumping walked", "walking dogs", "jumps"]
-    vocabulary = Vocabulary.from_captions(captions, tokenizer="wordpiece")
+    vocabulary = lower_case(captions, tokenizer="wordpiece")
     (ids,) = vocabulary.encode(["jumped"]).to_list()
     assert vocabulary.decode(ids) == "jumped"
 
 
 def test_the_most_frequent_words_are_kept_and_others_are_unknown():
     captions = ["b a", "b c", "b a d d"]
-    assert Vocabulary.from_captions(captions, min_count=2).words == ("b", "a", "d")
-    vocabulary = Vocabulary.from_captions(captions, max_words=2)
+    assert lower_case(captions, min_count=2).words == ("b", "a", "d")
+    vocabulary = lower_case(captions, max_words=2)
     assert vocabulary.encode(["a d"]).to_list() == [[5, UNKNOWN]]
 
 
 def test_no_words_is_an_error():
     with pytest.raises(CaptionError, match="min_count"):
-        Vocabulary.from_captions(["a b"], min_count=2)
+        lower_case(["a b"], min_count=2)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
+from keras_caption.callbacks.checkpoint import read_state
+from keras_caption.storage import migrations
 from keras_caption.storage.files import locked
+from keras_caption.text.counting import counted
 from tests import support
 
 
@@ -57,8 +60,12 @@ def stored(tmp_path):
     return shutil.copytree(support.FIXTURES / "checkpoint-v1", tmp_path / "run")
 
 
+def lower_case(data):
+    return kc.Vocabulary.from_captions(data.captions("train"), lowercase=True)
+
+
 def small_model(data):
-    return support.tiny_model("nic", data.vocabulary, embedding_dim=4, units=4)
+    return support.tiny_model("nic", lower_case(data), embedding_dim=4, units=4)
 
 
 @pytest.fixture
@@ -76,9 +83,14 @@ def test_a_checkpoint_of_each_format_resumes(version, data, tmp_path):
 
 
 def test_a_run_of_format_1_goes_on_splitting_words_as_it_began_to(stored):
-    options = kc.Checkpoint(stored).vocabulary_options()
-    assert kc.Vocabulary.from_captions(["traffic_light"], **options).words == ("light", "traffic")
-    assert kc.Checkpoint(stored / "new").vocabulary_options() == {}
+    options = migrations.vocabulary_options(read_state(stored / "checkpoint.npz"))
+    assert counted(["Traffic_light"], **options).words == ("light", "traffic")
+
+
+def test_an_old_run_says_which_vocabulary_it_needs(data, stored):
+    model = support.tiny_model("nic", data.vocabulary, embedding_dim=4, units=4)
+    with pytest.raises(kc.CaptionError, match="lowercase=True"):
+        fit(data, stored, model=model)
 
 
 @pytest.mark.slow
@@ -87,7 +99,7 @@ def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path)
     folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "run")
 
     def hard(**options):
-        return support.tiny_model("hard", data.vocabulary, embedding_dim=4, units=4, **options)
+        return support.tiny_model("hard", lower_case(data), embedding_dim=4, units=4, **options)
 
     def weight_of(model):
         return model.get_config()["arguments"]["reinforce_weight"]
@@ -149,7 +161,7 @@ def test_an_interrupted_cell_can_run_again_on_the_same_model(data, tmp_path):
 
 def test_a_run_whose_two_decoders_each_had_half_the_memory_resumes(data, tmp_path):
     folder = shutil.copytree(support.FIXTURES / "checkpoint-v2-bidirectional", tmp_path / "run")
-    vocabulary = kc.Vocabulary([*data.vocabulary.words, *(f"w{n}" for n in range(130))])
+    vocabulary = kc.Vocabulary([*lower_case(data).words, *(f"w{n}" for n in range(130))])
     sizes = {"grid_size": 0, "bidirectional": True, "embedding_dim": 4, "units": 2}
     model = support.tiny_model("transformer", vocabulary, **sizes)
     best = keras.callbacks.EarlyStopping("loss", patience=5, restore_best_weights=True)
