@@ -78,8 +78,9 @@ class Annotations:
         options: Options,
         captions: Field | None = None,
     ) -> None:
-        self.photo, self._split = photo, choose_split(fields, photo.name if photo else None)
-        taken = {*(photo or ())[:2], table.id_field, *self._split.names}
+        self.photo, self._split = photo, choose_split(fields, photo.names if photo else ())
+        taken = {table.id_field, *self._split.names}
+        taken.update((*photo.names, photo.folder) if photo else ())
         self._language = next(filter(is_language_field, table.fields), None)
         self.captions, doubt = (
             (captions, "") if captions else choose_captions(table, fields, taken, options)
@@ -98,7 +99,7 @@ class Annotations:
 
     def described(self, role: str = "captions") -> str:
         has_field = self.photo and not self.table.path.is_dir()
-        photos = f"photos from {listed([self.photo.name])}, " if self.photo and has_field else ""
+        photos = f"photos from {listed(self.photo.names)}, " if self.photo and has_field else ""
         text = f"{self.title}: {photos}{role} from {listed(self.captions.names)}."
         if item := next((item for item in self.items if item.captions), None):
             text += f"\n    {item.name or item.place:.80}: {item.captions[0]!r:.120}"
@@ -114,8 +115,8 @@ class Annotations:
     @property
     def is_named(self) -> bool:
         """Whether the user or the field's name says that these are captions."""
-        is_told = self.captions.rank <= CaptionName.TEXT or is_nameless(self.captions.name)
-        return self._is_given or is_told
+        is_bare = is_nameless(self.captions.name) and self.captions.has_phrases
+        return self._is_given or self.captions.rank <= CaptionName.TEXT or is_bare
 
     @property
     def paths(self) -> set[str]:
@@ -126,39 +127,50 @@ class Annotations:
             raise CaptionError(self._doubt)
 
     def skip(self, item: Item, reason: str) -> None:
-        self.skipped.append(skipped_at(self.table.path, item.place, reason, item.name))
+        self.skipped.append(skipped_at(self.table.path, item.place, reason, item.name[:200]))
 
     def _overflow(self, table: Table) -> str:
         problem, joined = table.overflow or ("", None)
         return "" if (joined in self.captions.names if joined else self._is_given) else problem
 
     def _items(self, table: Table, split: str | None) -> list[Item]:
-        items, flags = [], list(filter(rejecting_values, table.fields))
+        items: list[Item] = []
+        flags = list(filter(rejecting_values, table.fields))
         origin = "--split" if split else f"the field {listed(self._split.names)}"
         for record in table.records:
-            texts = [text.strip() for name in self.captions.names for text in record.texts(name)]
-            captions = [unguarded(text) for text in texts if not is_missing(text)]
             names = self.photo.of(record) if self.photo else []
-            problem = "" if captions else "The image has no caption here."
-            if not captions and any(texts):
-                problem = f"{max(texts)} stands for a missing value, and is no caption."
-            if any(rejects(flag, record.text(flag)) for flag in flags):
-                captions, problem = [], "The caption is flagged as rejected."
-            if len(names) > _MAX_PHOTOS_IN_A_ROW:
-                problem = f"The row names {len(names)} images. Give each its own."
-                captions, names = [], names[:1]
+            texts = [text.strip() for name in self.captions.names for text in record.texts(name)]
+            problem = _problem(names, texts, any(rejects(f, record.text(f)) for f in flags))
+            captions = [] if problem else [unguarded(t) for t in texts if not is_missing(t)]
+            task = self.task_field and " ".join(record.text(self.task_field).split())
+            # A caption may be repeated beside each question about its photo.
+            last = items[-1] if items and task and self.captions.rank <= CaptionName.TEXT else None
+            if last and last.captions == captions and last.name in names and last.task != task:
+                continue
             facts = (
                 record.shares_row or len(names) > 1,
                 (record.cells.get(table.id_field or "cocoid") or (None,))[0],
                 self._language and record.text(self._language),
-                self.task_field and " ".join(record.text(self.task_field).split()),
+                task,
                 split or self._split.of(record),
             )
-            for name in names or [""]:
+            for name in (names[:1] if problem else names) or [""]:
                 items.append(item := Item(record.place, name, captions, problem, *facts, origin))
                 if packed := table.packed.get(name):
                     item.path, item.packed = f"/{packed.digest}/{name.rpartition('/')[2]}", packed
         return items
+
+
+def _problem(names: Sequence[str], texts: Sequence[str], is_rejected: bool) -> str:
+    if is_rejected:
+        return "The caption is flagged as rejected."
+    if len(names) > _MAX_PHOTOS_IN_A_ROW:
+        return f"The row names {len(names)} images. Give each its own."
+    if names and names[0].startswith("data:"):
+        return "The image is given as base64 text. Save it as a file, and name that."
+    if not any(texts):
+        return "The image has no caption here."
+    return f"{max(texts)} stands for a missing value." if all(map(is_missing, texts)) else ""
 
 
 def select(tables: Sequence[Annotations], options: Options) -> None:
@@ -175,25 +187,28 @@ def _select(
     meant: Callable[[str, Sequence[str]], set[str]],
 ) -> None:
     rows: dict[str, list[Item]] = defaultdict(list)
-    for item in (item for each in tables for item in each.items):
-        if item.captions and (value := getattr(item, kind)) is not None:
+    for item in _usable(tables):
+        if (value := getattr(item, kind)) is not None:
             rows[value].append(item)
-    if choice == "all" or not any(rows) or not (choice or needs_choice(tables)):
+    if choice == "all" or not any(rows) or (choice is None and not needs_choice(tables)):
         return
-    if not (wanted := meant(choice, list(rows)) if choice else set()):
-        common = sorted(filter(None, rows), key=lambda value: -len(rows[value]))[:MOST_CHOICES]
+    if not (wanted := set() if choice is None else meant(choice, list(rows))):
+        common = sorted(rows, key=lambda value: -len(rows[value]))[:MOST_CHOICES]
         offered = [(f"--{kind}", value, rows[value][0].captions[0]) for value in common]
         problem = f"no rows of the {kind} {choice!r}" if choice else f"rows of several {kind}s"
         raise CaptionError(
             f"{tables[0].table.path.parent if tables[1:] else tables[0].table} has {problem}."
             + choices([*offered, (f"--{kind}", "all", "")])
         )
+    kept = {None, *wanted}
     for each in tables:
-        each.items = [
-            i for i in each.items if getattr(i, kind) in wanted or getattr(i, kind) is None
-        ]
+        each.items = [item for item in each.items if getattr(item, kind) in kept]
     if others := sum(len(items) for value, items in rows.items() if value not in wanted):
         logger.info("Left out %d rows of other %ss.", others, kind)
+
+
+def _usable(tables: Sequence[Annotations]) -> list[Item]:
+    return [i for each in tables for i in each.items if i.captions and (i.name or not each.photo)]
 
 
 def _has_languages(tables: Sequence[Annotations]) -> bool:
@@ -213,7 +228,7 @@ def _language(code: str) -> str:
 
 def _has_tasks(tables: Sequence[Annotations]) -> bool:
     """Prompts may be many wordings of one task, if each photo has one and gets a sentence."""
-    items = [item for each in tables for item in each.items if item.task and item.captions]
+    items = [item for item in _usable(tables) if item.task is not None]
     asked = {(item.path or item.name or item.place, _task(item.task or "")) for item in items}
     if len({task for _, task in asked}) < 2:
         return False

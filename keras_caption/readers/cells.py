@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.chats import exchanges, turns_in
+from keras_caption.readers.chats import exchanges, photos_named_in, turns_in
 from keras_caption.readers.conventions import (
     KEY,
     VALUE,
@@ -52,8 +53,7 @@ class Flattener:
 
     def records(self, place: str, row: Any) -> list[Record]:
         parts = self._flat(row, "", 0)
-        # An album's photos each have a row of their own, and a chat's have one together.
-        return [Record(place, cells, len(parts) > 1 and "assistant" in cells) for cells in parts]
+        return [Record(place, cells, len(parts) > 1) for cells in parts]
 
     def _flat(self, node: Any, field: str, depth: int) -> list[Cells]:
         if depth > MAX_DEPTH:
@@ -81,6 +81,9 @@ class Flattener:
         own: Cells = {}
         nested = {}
         for key, value in node.items():
+            if type(value) is str and "</img>" in value:
+                own[f"{prefix}{key}.image"] = photos_named_in(value)
+                value = re.sub("<img>[^<>]*</img>", "", value)
             if type(value) is str and "[" in value:
                 value = _list_in(value)
             if type(value) in (str, int):
@@ -142,7 +145,8 @@ def _column(value: Any) -> list[Any]:
 
 
 def _stands_alone(part: Cells) -> bool:
-    return any(leaf(n) == "question" or names_a_photo(c[0]) for n, c in part.items() if c)
+    texts = ((name, cell[0]) for name, cell in part.items() if cell and type(cell[0]) is str)
+    return any(leaf(name) == "question" or names_a_photo(text) for name, text in texts)
 
 
 def _list_in(text: str) -> Any:

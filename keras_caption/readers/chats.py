@@ -61,6 +61,8 @@ def exchanges(turns: list[Turn], row: Cells, prefix: str) -> list[Cells]:
             question = Turn("user")
     shown = sum(len(turn.photos) for turn in turns if turn.role == "user")
     lists = [name for name, cell in row.items() if len(cell) > 1 and _lists_photos(name, cell)]
+    # The row's photos may also have a field each, as `image_1` and `image_2`.
+    singles = [name for name, cell in row.items() if len(cell) == 1 and names_a_photo(cell[0])]
     records: list[Cells] = []
     start, later = 0, f"{prefix}later_answers"
     for question, answer in pairs:
@@ -72,11 +74,17 @@ def exchanges(turns: list[Turn], row: Cells, prefix: str) -> list[Cells]:
             # If the counts differ, nothing tells which photo a turn shows, so it gets none.
             for name in lists if len(question.photos) < shown else ():
                 cells[name] = row[name][start:end] if len(row[name]) == shown else ()
+            if not lists and len(singles) == shown:
+                cells |= dict.fromkeys(singles[:start] + singles[end:], ())
             records.append(cells)
             start = end
         elif records:
             records[-1][later] = (*records[-1].get(later, ()), answer)
     return records or [row]
+
+
+def photos_named_in(prompt: str) -> tuple[str, ...]:
+    return tuple(name.strip() for _, name in _PHOTO_IN_TEXT.findall(prompt))
 
 
 def _lists_photos(name: str, cell: tuple[str | int, ...]) -> bool:
@@ -95,7 +103,7 @@ def _read(content: Any, key: str, turn: Turn) -> Turn:
         if "image" in str(content.get("type")) and len(turn.photos) == before:
             turn.photos.append("")
     elif isinstance(content, str) and key in _TEXT_KEYS:
-        turn.photos += [name.strip() for _, name in _PHOTO_IN_TEXT.findall(content)]
+        turn.photos += photos_named_in(content)
         turn.text = f"{turn.text}\n{_PHOTO_IN_TEXT.sub('', content)}".strip()
     elif isinstance(content, str) and content and _PHOTO_KEY.search(key):
         turn.photos.append(content)

@@ -153,6 +153,24 @@ def named_by(choice: str, option: str, table: Table, fields: Sequence[Field]) ->
     raise NotAnnotations(f"{table} has no column {choice!r} for {option}, only {listed(fields)}.")
 
 
+def _parts_named(
+    choice: str, option: str, table: Table, fields: Sequence[Field]
+) -> list[list[Field]]:
+    """An option may name several fields, with commas between them."""
+    is_one_name = plain(choice) in (plain(field.name) for field in fields)
+    parts = [choice] if is_one_name else choice.split(",")
+    return [named_by(part.strip(), option, table, fields) for part in parts]
+
+
+def _series(fields: Iterable[Field]) -> list[Field]:
+    """`caption_1` and `caption_2` are one answer."""
+    series: dict[str, list[Field]] = defaultdict(list)
+    for field in fields:
+        stem = re.sub(r"\d", "", plain(field.name)).removesuffix("s")
+        series[field.name if is_nameless(field.name) else stem].append(field)
+    return list(map(together, series.values()))
+
+
 def question(table: Table, role: str, fields: Sequence[Field], offer_all: bool = False) -> str:
     """Asks which of the fields has a role, such as "caption"."""
     offered = [*fields[:MOST_CHOICES], *[together(fields[:MOST_CHOICES])] * offer_all]
@@ -174,15 +192,16 @@ def listed(names: Iterable[str | Field]) -> str:
 
 
 class PhotoField(NamedTuple):
-    """The field of a photo's name, that of its folder if it needs one, and any open question."""
+    """The fields of a row's photos, that of their folder if it is needed, and any open question."""
 
-    name: str
+    names: tuple[str, ...]
     folder: str | None = None
     doubt: str = ""
 
     def of(self, record: Record) -> list[str]:
         folder = record.text(self.folder)
-        written = (without_number(n) for cell in record.texts(self.name) for n in photos_in(cell))
+        cells = (cell for name in self.names for cell in record.texts(name))
+        written = (without_number(name) for cell in cells for name in photos_in(cell))
         names = (clean_name(posixpath.join(folder, n)) for n in written if not is_missing(n))
         return list(dict.fromkeys(filter(None, names)))
 
@@ -200,7 +219,7 @@ def choose_photo(
     With `ids`, a field of the photos' ids is as good as one of their names.
     """
     if table.photo_field:
-        return PhotoField(table.photo_field)
+        return PhotoField((table.photo_field,))
     records = sample_records(table)
 
     @functools.cache
@@ -208,23 +227,24 @@ def choose_photo(
         return sum(map(bool, photo.found(records, finder)))
 
     def with_folder(field: Field) -> PhotoField:
-        folders = [f.name for f in fields if leaf(f.name) in _FOLDERS and f is not field]
-        ways = [PhotoField(field.name, folder) for folder in [None, *folders[:3]]]
+        folders = [f.name for f in fields if leaf(f.name) in _FOLDERS and f.name not in field.names]
+        ways = [PhotoField(field.names, folder) for folder in [None, *folders[:3]]]
         # Karpathy's `filepath` belongs to the name even where the photo is found without it.
         return max(ways, key=lambda way: (count(way), leaf(way.folder or "") == "filepath"))
 
-    candidates = named_by(choice, "--image-column", table, fields) if choice else fields
-    if choice and len(candidates) == 1:
-        return with_folder(candidates[0])
-    for group in _by_likelihood(candidates):
+    if choice:
+        parts = _parts_named(choice, "--image-column", table, fields)
+        return with_folder(together([_best_named(found)[0] for found in parts]))
+    for group in map(_series, _by_likelihood(fields)):
         counts = [count(with_folder(field)) for field in group[:_FIELDS_TRIED]]
         if leading := [f for f, n in zip(group, counts, strict=False) if 2 * n > max(counts)]:
             best = _best_named(leading)
             best += [f for f in fields if ids and f not in best and _is_photo_id(f)][:1]
             photos = (with_folder(field).found(records, finder) for field in best)
             differ = any(len(set(filter(None, row))) > 1 for row in zip(*photos, strict=True))
-            return with_folder(best[0])._replace(doubt=differ * question(table, "image", best))
-    files, addresses, named, _ = _by_likelihood(candidates)
+            doubt = question(table, "image", best, offer_all=not ids) if differ else ""
+            return with_folder(best[0])._replace(doubt=doubt)
+    files, addresses, named, _ = _by_likelihood(fields)
     if best := _best_named(files or named or addresses):  # Its photos will be listed as missing.
         return with_folder(best[0])
     raise NotAnnotations(
@@ -243,7 +263,7 @@ def photo_by_name(table: Table, fields: Sequence[Field], choice: str | None) -> 
         *(field.name for field in _best_named(files or named or addresses)),
         *sorted(ids, key=lambda name: leaf(name) == "id"),  # `id` may be the row's own.
     ]
-    return next((PhotoField(name) for name in names if name), None)
+    return next((PhotoField((name,)) for name in names if name), None)
 
 
 def _is_photo_id(field: Field) -> bool:
@@ -276,20 +296,13 @@ def choose_captions(
         language = (options.language or "").casefold()
         in_language = [f for f in free if language in words(f.name) and f.mostly(is_text)]
         return _by_name(table, in_language or free)
-    is_one_name = plain(choice) in (plain(field.name) for field in fields)
-    chosen = []
-    for part in [choice] if is_one_name else choice.split(","):
-        found = named_by(part.strip(), "--caption-column", table, fields)
-        chosen.append(_by_name(table, found) if found[1:] else (found[0], ""))
+    parts = _parts_named(choice, "--caption-column", table, fields)
+    chosen = [_by_name(table, found) if found[1:] else (found[0], "") for found in parts]
     return together([field for field, _ in chosen]), max(doubt for _, doubt in chosen)
 
 
 def _by_name(table: Table, fields: Sequence[Field]) -> tuple[Field, str]:
-    series: dict[str, list[Field]] = defaultdict(list)
-    for field in filter(_may_be_captions, fields):  # `caption_1` and `caption_2` are one answer.
-        stem = re.sub(r"\d", "", plain(field.name)).removesuffix("s")
-        series[field.name if is_nameless(field.name) else stem].append(field)
-    if not (candidates := sorted(map(together, series.values()), key=_promise)):
+    if not (candidates := sorted(_series(filter(_may_be_captions, fields)), key=_promise)):
         filled = sorted((field for field in fields if field.sample), key=_promise)
         offered = _offered(table, "caption", filled) if filled else ""
         raise NotAnnotations(f"{table} has no caption column.{offered}")
@@ -370,8 +383,8 @@ class SplitField(NamedTuple):
         return None if is_missing(word := record.text(self.name)) else split_within(word) or word
 
 
-def choose_split(fields: Sequence[Field], photo: str | None) -> SplitField:
-    others = [field for field in fields if field.name != photo]
+def choose_split(fields: Sequence[Field], photos: Sequence[str]) -> SplitField:
+    others = [field for field in fields if field.name not in photos]
     named = [field for field in others if is_split_field(field.name)]
     named.sort(key=lambda field: not field.mostly(split_within))
     if found := named or list(filter(_holds_splits, others)):

@@ -15,7 +15,7 @@ from keras_caption.images.folders import visible_files
 from keras_caption.images.photos import is_image_name
 from keras_caption.readers.annotations import Annotations, select
 from keras_caption.readers.columns import choose_photo, sample_fields
-from keras_caption.readers.conventions import KEY, content_suffix, split_named, split_within
+from keras_caption.readers.conventions import KEY, content_suffix, split_within
 from keras_caption.readers.formats import SUFFIXES, parallel_table, read_tables, unreadable_format
 from keras_caption.readers.joins import joined, names_photos
 from keras_caption.readers.lookup import Photos, without_raw_twins
@@ -24,13 +24,7 @@ from keras_caption.readers.per_photo import TEXT_SUFFIXES, embedded_table, is_ta
 from keras_caption.readers.precedence import Standing, has_result_fields, preferred, standing
 from keras_caption.readers.schema import NotAnnotations, Options, Table
 from keras_caption.readers.splits import SplitLists, split_of_table
-from keras_caption.storage.manifest import (
-    MANIFEST_FILE,
-    SPLITS,
-    Skipped,
-    is_prepared,
-    is_shard_name,
-)
+from keras_caption.storage.manifest import SPLITS, Skipped, is_prepared_file
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +57,7 @@ class Search:
         paths = visible_files(source) if is_folder else sorted(source.parent.glob("[!.]*"))
         pictures = (path for path in paths if is_folder and is_image_name(path.name))
         self._names = without_raw_twins([self._name(path) for path in pictures])
-        self._files = [p for p in paths if not is_image_name(p.name) and not _is_ours(p)]
+        self._files = [p for p in paths if not is_image_name(p.name) and not is_prepared_file(p)]
         self._wanted = set(self._matching(options.files) if is_folder else [source])
 
     def run(self) -> list[Annotations]:
@@ -94,12 +88,11 @@ class Search:
 
     def _matching(self, patterns: str | None) -> list[Path]:
         if patterns is None:
-            return [path for path in self._files if not _NOT_CAPTIONS.fullmatch(path.name)]
+            return list(filter(_may_hold_captions, self._files))
         names, found = {self._name(path): path for path in self._files}, []
         for pattern in map(str.strip, patterns.split(",")):
-            if not (
-                matches := fnmatch.filter(names, pattern) or fnmatch.filter(names, f"*/{pattern}")
-            ):
+            matches = fnmatch.filter(names, pattern) or fnmatch.filter(names, f"*/{pattern}")
+            if not matches:
                 raise CaptionError(f"No file in {self._source} fits --files {pattern!r}.")
             found += [names[name] for name in matches]
         return found
@@ -109,31 +102,34 @@ class Search:
         if not self._source.is_dir():
             beside = (p for p in self._files if p.is_file() and _may_go_with(self._source, p))
             return {}, {}, list(dict.fromkeys([self._source, *beside]))
-        owners = defaultdict(list)
-        for photo in self._names:
+        files = [p for p in self._files if p in self._wanted or _may_hold_captions(p)]
+        files = [path for path in files if path.is_file() and not is_takeout(path)]
+        owners = self._owners(files, TEXT_SUFFIXES) | self._owners(files, [".json"])
+        texts, jsons = defaultdict(list), defaultdict(list)
+        for path in (path for path in owners if path in self._wanted):
+            for name in owners[path]:
+                (jsons if path.suffix.lower() == ".json" else texts)[name].append(path)
+        return texts, jsons, [path for path in files if path not in owners]
+
+    def _owners(self, files: Sequence[Path], suffixes: Sequence[str]) -> dict[Path, list[str]]:
+        """The photos after which files are named: beside them or, if none is, in any folder."""
+        stems = {p: self._name(p.with_suffix("")) for p in files if p.suffix.lower() in suffixes}
+        photos = defaultdict(list)
+        for photo in self._names if stems else ():
             for key in (photo, photo.rpartition(".")[0]):
-                owners[key.casefold()].append(photo)
-        texts, jsons, files = defaultdict(list), defaultdict(list), []
-        for path in (p for p in self._files if content_suffix(p) in SUFFIXES or _holds_lines(p)):
-            suffix, stem = path.suffix.lower(), self._name(path.with_suffix(""))
-            names = owners[stem.casefold()] if suffix in (*TEXT_SUFFIXES, ".json") else []
-            if suffix in TEXT_SUFFIXES and not names and not split_named(path.stem):
-                # Text files may have a folder of their own.
-                found = self._photos.near(self._source)([(path.stem, None)])[0]
-                names = [stem] if isinstance(found, str) or "fits both" in found.reason else []
-            if not path.is_file() or is_takeout(path):
-                continue
-            for name in names if path in self._wanted else ():
-                (jsons if suffix == ".json" else texts)[name].append(path)
-            if not names and (path in self._wanted or not _NOT_CAPTIONS.fullmatch(path.name)):
-                files.append(path)
-        return texts, jsons, files
+                photos[key.casefold()].append(photo)
+        beside = {path: names for path in stems if (names := photos.get(stems[path].casefold()))}
+        # A few JSON files, such as `annotations/1.json`, are rather the parts of a table.
+        if beside or (".json" in suffixes and 2 * len(stems) < len(self._names)):
+            return beside
+        found = self._photos.near(self._source)([(stem, None) for stem in stems.values()])
+        pairs = zip(stems, found, strict=True)
+        return {path: [stems[path]] for path, photo in pairs if isinstance(photo, str)}
 
     def _tables_in(self, path: Path) -> list[Table]:
         if path not in self._wanted:
             with suppress(CaptionError):
-                is_list = content_suffix(path) in SUFFIXES
-                return read_tables(path, Options(), self._spool) if is_list else []
+                return read_tables(path, Options(encoding=self._options.encoding), self._spool)
             return []
         try:
             return read_tables(path, self._options, self._spool)
@@ -150,9 +146,8 @@ class Search:
             if names_photos(table) or not (join := joined(table, others)):
                 continue
             if new := self._read(join):
-                is_better = new.captions.name in table.fields and (
-                    not alone or len(new.paths) >= len(alone.paths)
-                )
+                least = len(alone.paths) if alone else 0
+                is_better = new.captions.name in table.fields and len(new.paths) >= least
                 self._found = [e for e in self._found if e is not (alone if is_better else new)]
 
     def _read_parallel(self, tables: Sequence[Table], texts: Sequence[Path]) -> None:
@@ -286,6 +281,11 @@ def _some(what: str, paths: Sequence[Path | str]) -> str:
     return f"{what}: {names}{more}." if paths else ""
 
 
+def _may_hold_captions(path: Path) -> bool:
+    is_known = content_suffix(path) in SUFFIXES or _holds_lines(path)
+    return is_known and not _NOT_CAPTIONS.fullmatch(path.name)
+
+
 def _may_go_with(source: Path, other: Path) -> bool:
     """Whether a file's name suggests that it lists the splits, or that its lines are parallel."""
     is_twin = other.name.partition(".")[0] == source.name.partition(".")[0]
@@ -296,7 +296,3 @@ def _may_go_with(source: Path, other: Path) -> bool:
 def _holds_lines(path: Path) -> bool:
     suffix = content_suffix(path)
     return suffix in TEXT_SUFFIXES or bool(_LANGUAGE_SUFFIX.fullmatch(suffix))
-
-
-def _is_ours(path: Path) -> bool:
-    return is_shard_name(path.name) or (path.name == MANIFEST_FILE and is_prepared(path.parent))

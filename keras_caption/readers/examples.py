@@ -143,10 +143,12 @@ def _with_distinct_names(examples: list[Example]) -> list[Example]:
 
 def _grouped(examples: list[Example], mentions: Sequence[_Mention]) -> list[Example]:
     """Photos that share a row, also by way of a third, become a group that has one split."""
-    rows: dict[tuple[Annotations, str], str | None] = {}
+    rows: dict[object, str | None] = {}
     groups: dict[str | None, set[str | None]] = {}
     for each, item in (mention for mention in mentions if mention[1].shares_row):
-        pair = rows.setdefault((each, item.place), item.path), item.path
+        # The photos of an album, which each have their own caption, are rows of their own.
+        texts = () if each.captions.name == "assistant" else item.captions
+        pair = rows.setdefault((each, item.place, *texts), item.path), item.path
         small, large = sorted((groups.setdefault(path, {path}) for path in pair), key=len)
         if small is not large:
             large |= small

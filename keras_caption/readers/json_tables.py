@@ -134,6 +134,8 @@ def _rows(node: dict[str, Any] | list[Any], name: str) -> _Rows | None:
         return None
     if rows := as_rows(node, is_photo_column) or as_rows(node, lambda k, _: _is_results(node, k)):
         return _rows(rows, name)
+    if not is_mapping and any(map(turns_in, node.values())):
+        return [("record 1", node)]
     if not is_mapping and any(map(_holds_photos, node.values())):
         return None
     if 0 < sum(map(names_a_photo, node.values())) < len(node) <= 10 * _MOST_SECTIONS:

@@ -26,8 +26,12 @@ TEXT_SUFFIXES = (".txt", ".caption", ".captions", ".cap")
 
 _TAKEOUT = re.compile(rb'[^"\[]*"title":.*"(photoTakenTime|imageViews)":', re.DOTALL)
 _TAKEOUT_BYTES = 4096
-# A heading, a line that leads to others, or a list after a sentence.
-_MARKUP = regex.compile(r"^(#+ |\*\*)|:\**\n|\A[^-*•].*\n\s*[-*•] ", regex.MULTILINE)
+# A heading, a line that leads to others, a list after a sentence, or the start of a wrapper.
+_MARKUP = regex.compile(
+    r"^(#+ |\*\*)|:\**\n|\A[^-*•].*\n\s*[-*•] |\A([{\[]$|<(div|p|h\d|html|think)\b|```)"
+    r"|\A(?i:user|system|question)(:|$)",
+    regex.MULTILINE,
+)
 # A sentence that fills its line, goes on in the next and ends with the file.
 _WRAPPED = regex.compile(r"\p{Lu}.{50,}[\p{Ll},]\n\p{Ll}(?s:.*)[.!?]\Z")
 _SECOND_SENTENCE = regex.compile(r"[\p{Ll}\p{M}]{3}[.!?]\p{Zs}+\p{Lu}|。\w")

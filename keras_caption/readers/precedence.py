@@ -63,7 +63,8 @@ def preferred(tables: Sequence[Annotations], source: Path) -> list[Annotations]:
             continue
         # Metadata and labels often lie beside captions, and never add to them.
         is_extra = rank in (Standing.METADATA, Standing.LABELS)
-        rivals = chosen if is_extra else [readers[path] for path in sorted(paths & readers.keys())]
+        rivals = [readers[path] for path in sorted(paths & readers.keys())]
+        rivals += [e for e in chosen if is_extra and e.captions.name != each.captions.name]
         if not (better := next((e for e in rivals if standing(e) < rank and e.paths), None)):
             chosen.append(each)
             readers |= dict.fromkeys(paths, each)

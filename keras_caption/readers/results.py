@@ -58,7 +58,7 @@ def read_scored(
             return known.read_beside_results(table, result_column)
         fields = sample_fields(table)
         photo = choose_photo(table, fields, known.find, options.image_column, ids=True)
-        column = choose_results(table, fields, [photo.name], result_column)
+        column = choose_results(table, fields, photo.names, result_column)
         return Annotations(table, fields, photo, Options(caption_column=result_column), column)
 
     found: dict[str, str] = {}
@@ -121,7 +121,7 @@ class References:
         """Takes the references of a table that has both, and gives its results."""
         options, fields = self._options, sample_fields(table)
         photo = photo_by_name(table, fields, options.image_column)
-        taken = [photo.name] if photo else []
+        taken = [*photo.names] if photo else []
         if options.caption_column:
             taken += Annotations(table, fields, photo, options).captions.names
         column = choose_results(table, fields, taken, choice)

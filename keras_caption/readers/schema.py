@@ -39,7 +39,7 @@ def choices(offered: Iterable[tuple[str, str, object]]) -> str:
 class Record(NamedTuple):
     """A row, a line or a JSON object. `place` says where it is, as in "line 7".
 
-    A join or a chat may make several records of one row. Those have `shares_row`.
+    A join, a chat or a nested list may make several records of one row. Those have `shares_row`.
     """
 
     place: str

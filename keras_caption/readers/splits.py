@@ -41,13 +41,13 @@ class SplitLists:
         """Says whether the table is such a list. A photo in two counts as seen in training."""
         fields, (named, _) = sample_fields(table), split_of_table(table, self._source)
         has_captions = any(field.rank <= CaptionName.TEXT for field in fields)
-        if has_captions or not (named or choose_split(fields, None).names):
+        if has_captions or not (named or choose_split(fields, ()).names):
             return False
         try:
             photo = choose_photo(table, fields, finder, None)
         except CaptionError:
             return False
-        field = choose_split(fields, photo.name)
+        field = choose_split(fields, photo.names)
         self._has_plain_list |= len(fields) == 1
         wanted = [(name, field.of(r) or named) for r in table.records for name in photo.of(r)]
         for path, (_, split) in zip(finder(wanted), wanted, strict=True):

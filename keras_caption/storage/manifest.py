@@ -100,6 +100,10 @@ def is_prepared(folder: PathLike) -> bool:
         return FORMAT.encode() in file.read(256) or bool(shard_files(folder))
 
 
+def is_prepared_file(path: Path) -> bool:
+    return is_shard_name(path.name) or (path.name == MANIFEST_FILE and is_prepared(path.parent))
+
+
 def shard_files(folder: PathLike) -> list[Path]:
     """The files in a folder that are named as shards and their entries are."""
     return [path for path in Path(folder).glob("*-*") if is_shard_name(path.name)]

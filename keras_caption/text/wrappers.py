@@ -6,9 +6,11 @@ import ast
 import html
 import json
 import logging
+import os
 import re
+import unicodedata
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,47 +21,49 @@ logger = logging.getLogger(__name__)
 # What is not certain stops the command only in more texts than one, and than this share.
 _STRAY_SHARE = 0.01
 _LONGEST_LITERAL = 10**5
+_LONGEST_PROMPT = 5000
 # A text without any of these has no wrapper, but for a prompt in plain words.
-_SIGNS = re.compile(r"[<&\\*#`\[{(:\n\x1b]|_x00|startseq|endseq|^[bs]os |^b['\"]")
+_SIGNS = re.compile(r"[<&\\*#`\[{(:\n\x1b]|_x00|startseq|endseq|assistant|^[bs]os |^b['\"]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 _ESCAPE_CODE = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b)(?:\[[0-?]*[ -/]*[@-~]|\(B|\][^\x07\x1b]*(?:\x07|\x1b\\))"
 )
-_SPACE_ESCAPE = re.compile(r"_x00[01][\dA-Fa-f]_|(?<=[.!?>,])(?:\\[nr])+|(?:\\[nr])+(?![a-z])")
+_SPACE_ESCAPE = re.compile(r"_x00[01][\dA-Fa-f]_|(?:\\[nr])+(?![a-z])")
 _LETTER_ESCAPES = re.compile(r"(?:\\u[\dA-Fa-f]{4})+")
 _MARKER = re.compile(
     r"<\|(?:im_end|im_start|eot_id|end|(?:start|begin|end)_?of_?text|image\w*|vision_\w+)\|>"
     r"|</?s>|<(?:start|end|[bes]os|pad|image|end_of_(?:turn|utterance)|fake_token_around_image"
-    r"|global-img|row_\d_col_\d|(?:more_)?(?:detailed_)?caption)>|<think>(?s:.*?)</think>"
+    r"|global-img|grounding|row_\d_col_\d|(?:more_)?(?:detailed_)?caption)>|<think>(?s:.*?)</think>"
     r"|\[(?:cls|sep|[bes]os|start|end|pad)\]|\b(?:startseq|endseq)\b",
     re.IGNORECASE,
 )
 _BARE_MARKERS = re.compile(r"\A[bs]os (.*) eos\Z")
 # A chat template opens with who speaks, and the answer follows the assistant's name.
 _CHAT_START = re.compile(
-    r"(?:^|>)\s*(?:user|human|system|question)(?::|\n|<)|\bUSER:|\[INST\]|<\|user\|>",
+    r"(?:^#* *|>\s*)(?:user|human|system|question|instruction)[:\n<]|\[INST\]|<\|user\|>"
+    r"|(?-i:\bUSER:|\A(?:system|user) )",
     re.IGNORECASE | re.MULTILINE,
 )
 _ANSWER_START = re.compile(
-    r"\b(?:assistant|answer):|(?:^|>)(?:assistant|model) *(?:\n|\Z|<\|end_header_id\|>)"
-    r"|\[/INST\]|<\|assistant\|>",
+    r"\b(?:assistant|answer|response):|(?:assistant|(?:^|>)model) *(?:\n|<\|end_header_id\|>)"
+    r"|^assistant\Z|[.?] assistant |\[/INST\]|<\|assistant\|>",
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE_TAGS = "a|abbr|b|big|code|em|font|i|mark|small|span|strike|strong|sub|sup|u"
-_BLOCK_TAGS = (
-    "article|blockquote|body|br|center|d[dlt]|div|figcaption|figure|h[1-6r]|html|img|li|[ou]l|p|pre"
-    "|section|table|tbody|thead|t[dhr]|o:p"
+_TAGS = (
+    f"{_INLINE_TAGS}|article|blockquote|body|center|d[dlt]|div|fig(?:caption|ure)|h[1-6r]|html|img"
+    "|li|meta|[ou]l|p|pre|section|table|t[dhr]|script|style"
 )
 # A lone `<div>` may be what a picture shows. An end tag, an attribute or a break is HTML.
 _HTML = re.compile(
-    rf"</(?:{_INLINE_TAGS}|{_BLOCK_TAGS}|script|style)>|<br ?/?>|<!--"
-    rf"|<(?:{_INLINE_TAGS}|{_BLOCK_TAGS})\s+[\w-]+=|\A<(?:p|li)>",
+    rf"</(?:{_TAGS})>|<(?:{_TAGS})\s+[\w-]+=|<br ?/?>|<!--|<!\[CDATA"
+    r"|\A<(?:p|li)>|\[/(?:[biu]|url)\]",
     re.IGNORECASE,
 )
 _HTML_TAG = re.compile(
-    rf"(</?(?:{_INLINE_TAGS})(?:\s[^<>]*)?>)|</?(?:{_BLOCK_TAGS})(?:[\s/][^<>]*)?>"
-    r"|<!--.{0,5000}?-->|<(script|style)\b.{0,5000}?</\2>",
+    rf"(</?(?:{_INLINE_TAGS})(?:\s[^<>]*)?>|\[/?(?:[biu]|url(?:=[^\[\]]*)?)\])|<!\[CDATA\[|\]\]>"
+    r"|<!--.{0,5000}?-->|<(script|style)\b.{0,5000}?</\2>|<[/!]?[a-z][^<>]*>",
     re.IGNORECASE | re.DOTALL,
 )
 _ENTITY = re.compile(r"&(?:amp;)*(?:[A-Za-z]\w{1,10}|#\d{1,7}|#x[\dA-Fa-f]{1,6});")
@@ -75,12 +79,20 @@ _STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 _STRINGS = re.compile(rf"\[\s*(?:(?:{_STRING.pattern})[\s,]*+)*+\]")
 _STRUCTURE = re.compile(r"""(?:[\[({]\s*)+["']|b["']""")
 _TEXT_KEY = re.compile(r"caption|text|description|answer|response|content|output", re.IGNORECASE)
-# Another program's tags: those that close, and the numbered codes of boxes and masks.
-_FOREIGN_TAG = re.compile(r"</\w+>|<\|/?\w+\|>|<(?:loc|seg|patch_index|bin|[xy])_?\d+>")
-_ANY_TAG = re.compile(r"<\|?/?\w[^<>]*>")
-_OPENING = re.compile(r"(.{4,500}?(?:[.?!:](?=\s)|[。？：\n]))\s*(?=\S)", re.DOTALL)
+# Other programs' tags: the codes of boxes and masks, any that closes, and a wiki's.
+_BOX_CODE = re.compile(r"<(?:loc|seg|patch_index|bin|[xy])_?\d+>|</(?:box|quad)>|<\|box_end\|>")
+_FOREIGN_TAG = re.compile(rf"{_BOX_CODE.pattern}|</\w+>|<\|/?\w+\|>|\[\[\w|\{{\{{\w+\|")
+_ANY_TAG = re.compile(
+    r"<(box|quad)>[^<>]*</\1>|<\|?/?\w[^<>]*>|\[\[(?:[^\[\]|]*\|)?|\]\]|\{\{\w+\|(?:1=)?|\}\}"
+)
+# A client library's response, as Python prints it.
+_OBJECT = re.compile(r"\[?[A-Z]\w*\(\w+=")
+_SENTENCE_END = r"(?:[.?!:](?=\s)|[。？：\n])\s*+(?=\S)"
+_FIRST_SENTENCE = re.compile(rf".{{4,500}}?{_SENTENCE_END}", re.DOTALL)
+_ALL_SENTENCES = re.compile(rf".*{_SENTENCE_END}", re.DOTALL)
 _REQUEST = re.compile(
-    r"[?？]|\b(?:describe|write|generate|provide|explain|please)\b|^caption\b", re.IGNORECASE
+    r"[?？]|(?:^|[.!:] )(?:please|describe|write|generate|provide|give|explain|tell|caption)\b",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -92,7 +104,8 @@ def unwrapped(
 ) -> list[list[str]]:
     """Each photo's texts on one line and without their wrappers.
 
-    What is certainly a wrapper is removed. What may be one stops the command, unless it is a stray.
+    What is certainly a wrapper is removed, and what may be one stops the command. A stray text
+    only gets a warning.
 
     Args:
         role: What a message calls the texts.
@@ -104,25 +117,19 @@ def unwrapped(
     texts = [text for group in groups for text in group]
     if choice != "keep":
         suspects = [index for index, text in enumerate(texts) if _SIGNS.search(text)]
-        for kind, remove in _CERTAIN.items():
-            if changes := _changes(texts, suspects, remove):
-                example = texts[next(iter(changes))]
-                logger.warning(
-                    "Removed %s from %d of the %s, such as %.120r. To keep the %s as they are, add "
-                    "--wrappers keep.",
-                    *(kind, len(changes), role, example, role),
-                )
-                texts = [changes.get(index, text) for index, text in enumerate(texts)]
-        for kind, remove in _UNCERTAIN.items():
-            texts = _decided(texts, _changes(texts, suspects, remove), kind, role, choice)
-        texts = _decided(texts, _without_prompts(texts, references), "a prompt", role, choice)
+        for kind, remove, certainty in _WRAPPERS:
+            changes = {i: new for i in suspects if (new := remove(texts[i])) != texts[i]}
+            texts = _decided(texts, changes, kind, role, "always" if choice else certainty)
+        prompts = _without_prompts(texts, references, choice == "remove")
+        texts = _decided(texts, prompts, "a prompt", role, "always" if choice else "uncertain")
     lines = map(one_line, texts)
     return [[next(lines) for _ in group] for group in groups]
 
 
 def one_line(text: str) -> str:
-    """With single spaces and no control characters."""
-    return " ".join((text if text.isprintable() else _UNPRINTABLE.sub("", text)).split())
+    """With single spaces, no control characters, and accents composed, which macOS does not do."""
+    printable = text if text.isprintable() else _UNPRINTABLE.sub("", text)
+    return unicodedata.normalize("NFC", " ".join(printable.split()))
 
 
 def parse_literal(text: str) -> Any:
@@ -141,29 +148,32 @@ def parse_literal(text: str) -> Any:
     return None
 
 
-def _changes(texts: list[str], among: list[int], remove: Callable[[str], str]) -> dict[int, str]:
-    return {index: new for index in among if (new := remove(texts[index])) != texts[index]}
-
-
 def _decided(
-    texts: list[str], changes: dict[int, str], kind: str, role: str, choice: str | None
+    texts: list[str], changes: dict[int, str], kind: str, role: str, certainty: str
 ) -> list[str]:
-    if not changes or choice == "remove":
-        return [changes.get(index, text) for index, text in enumerate(texts)]
+    if not changes:
+        return texts
     index, new = next(iter(changes.items()))
-    found = f"{len(changes):,} of the {len(texts):,} {role} seem to hold {kind}"
-    if len(changes) < len(texts) and len(changes) <= max(1, _STRAY_SHARE * len(texts)):
+    share = f"{len(changes):,} of the {len(texts):,} {role}"
+    strays = max(1, _STRAY_SHARE * len(texts)) if certainty == "uncertain" else 1
+    is_stray = len(changes) < len(texts) and len(changes) <= strays
+    if certainty == "always" or (certainty == "certain" and not is_stray):
+        advice = "--wrappers keep leaves the texts as they are."
+        logger.warning("Removed %s from %s, such as %.120r. %s", kind, share, texts[index], advice)
+        return [changes.get(number, text) for number, text in enumerate(texts)]
+    found = f"{share} seem to hold {kind}"
+    if is_stray:
         logger.warning("%s, such as %.120r. --wrappers remove takes it out.", found, texts[index])
         return texts
     raise CaptionError(
         f"{found}, whose words would count as the caption's. Choose one:"
-        f"\n  --wrappers remove  # such as {one_line(new)!r:.100}"
+        f"\n  --wrappers remove  # such as {one_line(new) or '(left out)'!r:.100}"
         f"\n  --wrappers keep  # such as {one_line(texts[index])!r:.160}"
     )
 
 
 def _without_escapes(text: str) -> str:
-    text = _SPACE_ESCAPE.sub("\n", _ESCAPE_CODE.sub("", text))
+    text = _SPACE_ESCAPE.sub("\n", text)
     return _LETTER_ESCAPES.sub(lambda codes: json.loads(f'"{codes[0]}"'), text)
 
 
@@ -188,6 +198,9 @@ def _only_text(text: str) -> str:
 
 
 def _all_texts(text: str) -> str:
+    if _OBJECT.match(text):
+        pairs = re.findall(rf"(\w+)=({_STRING.pattern})", text)
+        text = f"[{','.join(f'{{{key!r}: {inner}}}' for key, inner in pairs)}]"
     if (value := parse_literal(text)) is None:
         # A model's structure may have been cut off.
         is_cut_off = _STRUCTURE.match(text) and text[0] in "[{"
@@ -206,7 +219,8 @@ def _answer(text: str) -> str:
 
 
 def _without_markers(text: str) -> str:
-    return _MARKER.sub(" ", _BARE_MARKERS.sub(r"\1", text))
+    bare = _MARKER.sub(" ", _BARE_MARKERS.sub(r"\1", text))
+    return bare if bare == text else bare.strip()
 
 
 def _without_html(text: str) -> str:
@@ -222,35 +236,64 @@ def _without_markdown(text: str) -> str:
 
 
 def _without_tags(text: str) -> str:
-    return _ANY_TAG.sub(" ", text) if _FOREIGN_TAG.search(text) else text
+    """The labels of boxes are no caption, but a sentence with boxes in it is."""
+    if not _FOREIGN_TAG.search(text):
+        return text
+    rest = _ANY_TAG.sub(" ", text)
+    is_labels = _BOX_CODE.search(text) and all(len(p.split()) < 3 for p in re.split("[<>]", text))
+    return "" if is_labels else rest
 
 
 def _without_prompts(
-    texts: list[str], references: Sequence[Sequence[str]] | None
+    texts: list[str], references: Sequence[Sequence[str]] | None, is_wanted: bool
 ) -> dict[int, str]:
-    """Texts less a first sentence that several share, if it asks for something.
+    """Texts less the sentences or words with which several begin, if those ask for something.
 
-    In results, any first sentence counts that most of them have, and no reference.
+    In results, any sentence counts with which most of them begin, and no reference.
     """
-    openings = {i: match for i, text in enumerate(texts) if (match := _OPENING.match(text))}
-    counts = Counter(match[1] for match in openings.values())
-    least = max(2, _STRAY_SHARE * len(texts))
-    prompts = {each for each, count in counts.items() if count >= least and _REQUEST.search(each)}
-    for opening, count in counts.most_common(1) if references else ():
-        starts = (one_line(text).casefold() for group in references or () for text in group)
-        is_foreign = not any(text.startswith(one_line(opening).casefold()) for text in starts)
-        if is_foreign and count >= max(2, len(texts) / 2) and " " in opening:
-            prompts.add(opening)
-    return {i: texts[i][match.end() :] for i, match in openings.items() if match[1] in prompts}
+
+    def is_foreign(opening: str) -> bool:
+        start = one_line(opening).casefold()
+        others = (one_line(text).casefold() for group in references or () for text in group)
+        return bool(references) and not any(text.startswith(start) for text in others)
+
+    by_sentence: dict[str, list[int]] = defaultdict(list)
+    for index, text in enumerate(texts):
+        if match := _FIRST_SENTENCE.match(text):
+            by_sentence[match[0]].append(index)
+    changes = {}
+    for first, indices in by_sentence.items():
+        if len(distinct := {texts[index] for index in indices}) >= max(
+            2, _STRAY_SHARE * len(texts)
+        ):
+            shared = _ALL_SENTENCES.match(os.path.commonprefix([*distinct])[:_LONGEST_PROMPT] + "x")
+            opening = max(first, shared[0] if shared else "", key=len)
+            is_common = 2 * len(indices) >= len(texts) and " " in opening.strip()
+            if _REQUEST.search(opening) or (is_common and is_foreign(opening)):
+                changes |= {index: texts[index][len(opening) :] for index in indices}
+    opening = os.path.commonprefix(texts).rpartition(" ")[0] if len(set(texts)) > 1 else ""
+    if changes or not opening:
+        return changes
+    # Without a sentence's end, an echo cannot be told from a model that always begins alike.
+    may_be_echo = opening.count(" ") > 1 and is_foreign(opening)
+    if _REQUEST.search(opening) or (may_be_echo and is_wanted):
+        return {index: text[len(opening) :] for index, text in enumerate(texts)}
+    if may_be_echo:
+        advice = "If that is the prompt, --wrappers remove takes it out."
+        logger.warning("All results begin with %.120r, and no reference does. %s", opening, advice)
+    return {}
 
 
-# In the order in which they are taken off.
-_CERTAIN = {
-    "a serialised structure": _only_text,
-    "escape codes": _without_escapes,
-    "an echoed prompt": _answer,
-    "markers": _without_markers,
-    "HTML": _without_html,
-    "Markdown": _without_markdown,
-}
-_UNCERTAIN = {"a serialised structure": _all_texts, "tags or box codes": _without_tags}
+# In the order in which they are taken off, each with how sure it is. One caption alone may
+# quote a tag or a chat that the photo shows, so only codes are always removed.
+_WRAPPERS: list[tuple[str, Callable[[str], str], str]] = [
+    ("escape codes", lambda text: _ESCAPE_CODE.sub("", text), "always"),
+    ("a serialised structure", _only_text, "always"),
+    ("a serialised structure", _all_texts, "uncertain"),
+    ("escapes", _without_escapes, "always"),
+    ("an echoed prompt", _answer, "certain"),
+    ("markers", _without_markers, "certain"),
+    ("HTML", _without_html, "certain"),
+    ("Markdown", _without_markdown, "certain"),
+    ("tags or box codes", _without_tags, "uncertain"),
+]

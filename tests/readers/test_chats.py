@@ -43,6 +43,7 @@ ROWS = {
     "repr": lambda p, c: {"image": p, "chat": str({"messages": turns("<image>", c)})},
     "pairs": lambda p, c: {"images": [p], "texts": [{"user": "Describe it.", "assistant": c}]},
     "columns": lambda p, c: {"image": p, "chat": {"from": ["human", "gpt"], "value": ["Hi", c]}},
+    "query": lambda p, c: {"query": f"<img>{p}</img>Describe it.", "response": c},
     "bare": lambda p, c: turns(QUESTIONS["url"](p), c),
     "late": lambda p, c: {"image": p, "messages": turns("Hello", "Hi there!", "<image>", c)},
     "completion": lambda p, c: {
@@ -79,6 +80,21 @@ def test_each_photo_gets_the_answer_to_its_own_turn(tmp_path, form, chats):
         return {"messages": [SYSTEM, *turns(*said)], **listed}
 
     assert captions_in(tmp_path, map(row, chats)) == EXPECTED
+
+
+def test_the_photos_of_a_chat_may_have_a_field_each(tmp_path):
+    chat = turns(*(text for _, caption in PAIRS for text in ("<image>", caption)))
+    assert (
+        captions_in(tmp_path, [{"image_1": "a.jpg", "image_2": "b.jpg", "chat": chat}]) == EXPECTED
+    )
+
+
+def test_a_caption_beside_questions_is_read_once(tmp_path):
+    asked = [{"question": "Is it day?", "answer": "Yes"}, {"question": "Who?", "answer": "Me"}]
+    assert (
+        captions_in(tmp_path, [{"image": p, "caption": c, "qas": asked} for p, c in PAIRS])
+        == EXPECTED
+    )
 
 
 def test_later_answers_can_be_asked_for(tmp_path):
@@ -147,6 +163,8 @@ SHARED_ROWS = {
         "x.csv": table(("image", "caption"), *zip(map(";".join, VIEWS), REPORTS, strict=True))
     },
     "list": {"x.json": [{"image": v, "text": r} for v, r in zip(VIEWS, REPORTS, strict=True)]},
+    "series": {"x.csv": table(("image_1", "image_2", "text"), *((*v, REPORTS[0]) for v in VIEWS))},
+    "objects": {"x.json": [{"text": "A spot", "images": [{"src": n} for n in v]} for v in VIEWS]},
     "join": {
         "views.csv": table(("uid", "file"), *((n, v) for n, vs in enumerate(VIEWS) for v in vs)),
         "reports.csv": table(("uid", "findings"), *enumerate(REPORTS)),

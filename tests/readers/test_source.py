@@ -76,6 +76,27 @@ def test_text_files_beside_images(tmp_path):
     assert [item.source for item in skipped] == ["c.jpg", "d.txt"]
 
 
+def test_boxes_in_files_of_the_photos_names_are_no_captions(tmp_path):
+    texts = {"a.txt": "A dog", "labels/a.txt": "0 0.5 0.5 0.1 0.1"}
+    write_files(tmp_path, "a.jpg", texts=texts)
+    assert captions_of(read_source(tmp_path, Options())[0]) == {"a.jpg": ["A dog"]}
+
+
+def test_descriptions_come_before_answers(tmp_path):
+    asked = [{"image_id": 1, "question": "Where is it?", "answer": "On the paper."}]
+    texts = {
+        "answers.json": json.dumps([{"id": 1, "qas": asked}]),
+        "regions.json": json.dumps([{"id": 1, "regions": [{"image_id": 1, "phrase": "red box"}]}]),
+    }
+    write_files(tmp_path, "1.jpg", texts=texts)
+    assert captions_of(read_source(tmp_path, Options())[0]) == {"1": ["red box"]}
+
+
+def test_json_lines_may_have_their_longer_suffix(tmp_path):
+    write_files(tmp_path, "a.jpg", texts={"x.jsonlines": '{"file": "a.jpg", "text": "A dog"}'})
+    assert found_in(tmp_path) == ({"a.jpg": None}, [])
+
+
 def test_text_files_in_a_folder_of_their_own(tmp_path):
     write_files(tmp_path, "photos/a.jpg", texts={"words/a.txt": "A dog"})
     assert found_in(tmp_path, "words", images=tmp_path / "photos") == ({"photos/a.jpg": None}, [])

@@ -33,11 +33,20 @@ CERTAIN = [
     "<bos><start_of_turn>user\nDescribe it.<end_of_turn>\n<start_of_turn>model\n{}",
     "Question: what is it? Answer: {}",
     "Assistant: {}",
+    "user\n\nDescribe it.assistant\n\n{}",
+    "system You are helpful. user Describe it. assistant {}",
+    "### Instruction:\nDescribe it.\n\n### Response:\n{}",
+    '<meta charset="utf-8"><!-- wp:paragraph --><p>{}</p>',
+    "<![CDATA[{}]]>",
+    "[b]{}[/b]",
 ]
 UNCERTAIN = [
     "Describe this image. {}",
     "What is in the picture? {}",
     "caption en\n{}",
+    "You write captions. Describe this image. Be brief. {}",
+    "Message(content='{}', role='assistant')",
+    "{{{{en|1={}}}}}",
     '{{"caption": "{}", "mood": "calm"}}',
     '{{"caption": "{}',
     "{}<loc_10><loc_20>",
@@ -57,6 +66,7 @@ NO_WRAPPERS = [
     "#1 {} #sunset",
     "{} under a sign that says <div>",
     "A shop assistant: {}",
+    "{},\\right.\\nu",
     "{}, saved in C:\\new\\red",
 ]
 
@@ -82,6 +92,23 @@ def test_what_is_not_is_asked_about_unless_it_is_a_stray(caplog, form):
     assert checked(wrapped(form), "remove") == CAPTIONS
     stray = [wrapped(form)[0], *CAPTIONS]
     assert checked(stray) == checked(stray, "keep")
+
+
+@pytest.mark.parametrize("text", ["A shirt that says <b>hi</b>", "Question: 2 + 2? Answer: 4"])
+def test_one_caption_may_quote_what_a_photo_shows(caplog, text):
+    assert checked([text, *CAPTIONS]) == [text, *CAPTIONS] and "--wrappers remove" in caplog.text
+
+
+def test_the_labels_of_boxes_are_no_caption():
+    texts = ["dog<loc_1><loc_2>red ball<loc_3><loc_4>", "A dog<loc_1> runs after a ball<loc_3>"]
+    assert checked(texts, "remove") == ["", "A dog runs after a ball"]
+
+
+def test_results_that_only_begin_alike_are_scored_with_a_warning(caplog):
+    results = wrapped("a photography of {}")
+    assert kc.score(results, CAPTIONS, meteor=False)["bleu_4"] < 0.9
+    assert "'a photography of'" in caplog.text
+    assert kc.score(results, CAPTIONS, meteor=False, wrappers="remove")["bleu_4"] > 0.99
 
 
 @pytest.mark.parametrize("form", NO_WRAPPERS)
