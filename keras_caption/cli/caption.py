@@ -39,6 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--server", metavar="URL", help="ask TensorFlow Serving: http://HOST:8501/v1/models/NAME")
     add("--timeout", type=float, metavar="SECONDS", help="how long to wait for the server")
     add("--fast", action="store_true", default=None, help="run the model's quantised TFLite form")
+    add(
+        "--bfloat16",
+        action=argparse.BooleanOptionalAction,
+        help="compute in it, if the CPU or GPU has it, and not in float32; default: for SmolVLM",
+    )
     add("--prefix", default="", metavar="TEXT", help="text to put in front of each caption")
     add("--min-confidence", type=float, metavar="X", help="leave less confident captions empty")
     add("--keywords", action="store_true", help="add words for each photo's things and place")
@@ -140,6 +145,7 @@ def _provider(arguments: argparse.Namespace, wanted: LibraryOptions) -> Provider
         model=arguments.model,
         server=server,
         fast=bool(arguments.fast),
+        bfloat16=arguments.bfloat16,
         attention=bool(arguments.attention),
         num_captions=arguments.num_captions,
     )

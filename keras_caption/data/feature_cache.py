@@ -6,6 +6,7 @@ import collections
 import functools
 import hashlib
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,6 +30,8 @@ _FRAME_BYTES = 16  # TFRecord's length and checksums around each record
 _XLA_PAYS_FROM = 300  # images
 _BRIEF_SECONDS = 1.0  # Work that ends sooner shows no progress bar.
 
+logger = logging.getLogger(__name__)
+
 
 class _Wanted(NamedTuple):
     path: Path
@@ -38,7 +41,8 @@ class _Wanted(NamedTuple):
 
 def feature_folder(encoder: FeatureFunction) -> Path:
     precision = "-bfloat16" if encoder.in_bfloat16 else ""
-    return _folder(f"{encoder.name}-{encoder.grid_size}-{encoder.fingerprint()}{precision}")
+    name = Path(encoder.name).name  # A SmolVLM may be named by its folder.
+    return _folder(f"{name}-{encoder.grid_size}-{encoder.fingerprint()}{precision}")
 
 
 def cached_features(
@@ -102,9 +106,10 @@ def encode_shard(path: Path, encoder: FeatureFunction, xla: bool = False) -> Ite
     """The float16 features of each image in a shard of photos."""
     batch_size = 32 if tf.config.list_logical_devices("GPU") else 4
     photos = read_images(path)
+    load = functools.partial(load_pixels, size=encoder.image_size, via=encoder.resized_via)
     with ThreadPoolExecutor(4) as pool:
         while batch := list(itertools.islice(photos, batch_size)):
-            pixels = list(pool.map(lambda photo: load_pixels(photo, encoder.image_size), batch))
+            pixels = list(pool.map(load, batch))
             if xla:  # It would compile again for a shorter batch.
                 pixels += pixels[-1:] * (batch_size - len(batch))
             yield from _as_float16(encoder.encode(np.stack(pixels), xla)[: len(batch)])
@@ -167,7 +172,7 @@ def _as_float16(features: np.ndarray) -> np.ndarray:
 
 
 def _folder(key: str) -> Path:
-    return cache_folder() / f"features-v{FORMAT_VERSION}" / key
+    return cache_folder(f"features-v{FORMAT_VERSION}") / key
 
 
 def _per_shard(
@@ -205,7 +210,9 @@ def _ensure(
 
 def _compute(missing: Sequence[_Wanted], task: str, unit: str, quiet_seconds: float) -> None:
     total = sum(each.records for each in missing)
-    with tqdm(total=total, desc=task, unit=unit, delay=quiet_seconds) as progress:
+    with tqdm(total=total, desc=task, unit=unit, delay=quiet_seconds, disable=None) as progress:
+        if progress.disable and not quiet_seconds:
+            logger.info("%s: %d %ss.", task, total, unit)
 
         def counted(records: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             for record in records:

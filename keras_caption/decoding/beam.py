@@ -79,7 +79,7 @@ def beam_search(
         parents, chosen = picks // size, picks % size
 
         def of_parents(values: tf.Tensor) -> tf.Tensor:
-            return tf.gather(values, parents, batch_dims=1)
+            return values if lanes == 1 else tf.gather(values, parents, batch_dims=1)
 
         alive = best_ranks > IMPOSSIBLE / 2
         kept = of_parents(bonus) > 0

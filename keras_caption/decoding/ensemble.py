@@ -42,9 +42,7 @@ class Ensemble(Generator):
     def _steppers(self, features: Any, settings: SearchSettings) -> list[Stepper]:
         writing = self._in_direction(settings.direction)
         steppers = [
-            captioning_stepper(
-                decoder, member.stages.learned_words, own, settings.likeliest_location
-            )
+            captioning_stepper(decoder, member.stages.learned_words, own, settings)
             for member, own in zip(self._members, features, strict=True)
             for decoder in member.decoders
             if decoder in writing

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,20 +25,19 @@ from keras_caption.decoding.speller import Speller
 from keras_caption.decoding.stage import Candidates, Request
 from keras_caption.decoding.stages import Stages
 from keras_caption.decoding.steering import Phrase, Steering, known_phrases, steering_of
-from keras_caption.decoding.steps import Stepper, captioning_stepper
+from keras_caption.decoding.steps import Stepper, captioning_stepper, in_one_sentence
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.noise import Noise
 from keras_caption.text.caption import Caption
-from keras_caption.text.tokens import END, UNKNOWN
+from keras_caption.text.tokens import END, MAX_CAPTION_TOKENS, UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
 
 Outputs = Mapping[str, Any]  # `Candidates.outputs`, as arrays
 
 IMAGES_AT_ONCE = 128  # a good size for the batches of `best_texts`
 
-_LANES_AT_ONCE = 512
 # Such a decoder is cheap, and gains from a wider search. Chosen on the everyday val split.
 _WITHOUT_A_GRID: dict[str, Any] = {"beam_width": 5, "no_repeat_ngram": 2}
 
@@ -113,6 +113,8 @@ class Generator:
                 raise CaptionError(
                     f"num_captions ({num_captions}) cannot exceed beam_width ({width})."
                 )
+        if given.get("prompt"):  # It may ask for a paragraph.
+            given = {"max_length": MAX_CAPTION_TOKENS, "one_sentence": False, **given}
         settings = dataclasses.replace(self.defaults, **given)
         self._in_direction(settings.direction)
         self.steering(settings)
@@ -183,7 +185,7 @@ class Generator:
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> Candidates:
         request = Request(settings, self.steering(settings, include))
-        found = search.search(self._steppers(features, settings), settings, request.steering)
+        found = search.search(self._writers(features, request), settings, request.steering)
         return self._staged(found, features, request)
 
     def score_graph(
@@ -199,9 +201,7 @@ class Generator:
         """`[images, time, locations]` for one caption per image, `tokens` `[images, time]`."""
         decoder = self.decoders[0]
         tokens = tf.where(tokens < len(self.vocabulary), tokens, UNKNOWN)  # It reads no names.
-        stepper = captioning_stepper(
-            decoder, self.stages.learned_words, features, settings.likeliest_location
-        )
+        stepper = captioning_stepper(decoder, self.stages.learned_words, features, settings)
         state = stepper.start(1, tokens.shape[1])
         return forced.attention(stepper.step, state, tokens[:, None], decoder.sizes.locations)[:, 0]
 
@@ -209,17 +209,25 @@ class Generator:
         self, features: Features, seed: tf.Tensor, settings: SearchSettings, *options: Any
     ) -> Candidates:
         sampling, count = options
-        first = self._steppers(features, settings)[0]
         request = Request(settings, self.steering(settings), distinct=False)
+        first = self._writers(features, request)[0]
         drawn = search.draw(first, settings, sampling, count, Noise(seed), request.steering)
         return self._staged(drawn, features, request)
 
     def _steppers(self, features: Features, settings: SearchSettings) -> list[Stepper]:
         learned = self.stages.learned_words
         return [
-            captioning_stepper(decoder, learned, features, settings.likeliest_location)
+            captioning_stepper(decoder, learned, features, settings)
             for decoder in self._in_direction(settings.direction)
         ]
+
+    def _writers(self, features: Features, request: Request) -> list[Stepper]:
+        settings = request.settings
+        steppers = self._steppers(features, settings)
+        may_need_more = request.steering.include or re.search(r"[.!?](\s|$)", settings.start)
+        if not settings.one_sentence or may_need_more:
+            return steppers
+        return [in_one_sentence(each, self.vocabulary.pieces) for each in steppers]
 
     def _staged(self, found: Beam, features: Features, request: Request) -> Candidates:
         candidates = Candidates(found.tokens, found)
@@ -245,7 +253,7 @@ class Generator:
         states = max(len(search.automaton_of(steering, size, each.backward)) for each in writing)
         lanes = settings.beam_width * states
         traced = self._traced(self.search_graph, (settings, tuple(include)))
-        at_once = max(1, _LANES_AT_ONCE // lanes)
+        at_once = max(1, min(each.lanes_at_once for each in writing) // lanes)
         parts = [
             traced(packed[start : start + at_once].astype(np.float32))
             for start in range(0, len(packed), at_once)

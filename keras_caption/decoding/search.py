@@ -23,8 +23,8 @@ from keras_caption.decoding.steps import (
 )
 from keras_caption.errors import CaptionError
 from keras_caption.layers.noise import Noise
+from keras_caption.text.tokenizer import MAX_DOUBLED_PIECES
 from keras_caption.text.tokens import PAD
-from keras_caption.text.vocabulary import MAX_DOUBLED_PIECES
 
 
 def search(
@@ -68,8 +68,10 @@ def rank(pool: Beam, settings: SearchSettings) -> Beam:
 def automaton_of(steering: Steering, size: int, backward: bool) -> np.ndarray:
     """Of the required words. For a backward stepper, a caption's start is a required ending."""
     table = automaton([phrase[::-1] if backward else phrase for phrase in steering.include], size)
+    if steering.caseless:
+        table = table[:, steering.caseless]
     if backward and steering.start:
-        return with_ending(table, steering.start[::-1], steering.continuations)
+        return with_ending(table, steering.start[::-1], steering.not_after_start)
     return table
 
 
@@ -111,7 +113,7 @@ def _held(stepper: Stepper, settings: SearchSettings, steering: Steering) -> Ste
     longest = MAX_DOUBLED_PIECES if steering.continuations else 1
     pieces = min(longest, max(settings.no_repeat_ngram - 1, 0))
     stepper = without_doubling(stepper, steering.single, steering.continuations, pieces)
-    return starting_with(stepper, start, steering.continuations)
+    return starting_with(stepper, start, steering.not_after_start)
 
 
 def is_new_caption(tokens: tf.Tensor) -> tf.Tensor:

@@ -40,6 +40,7 @@ class SearchSettings:
     no_repeat_words: bool = False  # only English function words, such as "a", may occur twice
     names: bool = True  # a model's bank of names may rewrite the decoder's captions
     prompt: str = ""  # what a language model is asked; no other model takes one
+    one_sentence: bool = False  # a caption ends with its first sentence
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -58,7 +59,7 @@ class SearchSettings:
                 f"diversity must be from 0 to {MAX_DIVERSITY}, but is {self.diversity}."
             )
         object.__setattr__(self, "diversity", float(self.diversity))
-        for name in ("sentence", "no_repeat_words", "names"):
+        for name in ("sentence", "no_repeat_words", "names", "one_sentence"):
             object.__setattr__(self, name, bool(getattr(self, name)))
         is_several = isinstance(self.exclude, Iterable) and not isinstance(self.exclude, str)
         exclude = tuple(self.exclude) if is_several else (self.exclude,)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +16,18 @@ import tensorflow as tf
 
 from keras_caption.decoding import rules
 from keras_caption.decoding.rules import FORBIDDEN, IMPOSSIBLE, Step
+from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.steering import FIRST_NODE, LAST_NODE, Edge, Phrase
 from keras_caption.layers.decoder import Context, Decoder, Extras, reverse_words
 from keras_caption.layers.features import Features
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.shapes import shape_of
+from keras_caption.text.tokens import END
 
 _ALREADY_SAID = -40.0  # Not impossible, as `include` may ask for two forms of a word.
+_STOP = re.compile(r"""\W*[.!?]["'”’)]*""")
+_SHORT_FORM = re.compile(r" ?([A-Z]|Dr|Mrs?|Ms|Mt|St|vs)")
+_OPENING = re.compile(r"\s.*", re.DOTALL)
 
 # (tokens [images, lanes], memory) to (what to add to each token's log-probability, memory).
 Rule = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
@@ -55,13 +61,13 @@ def stepper_of(decoder: Decoder, context: Context) -> Stepper:
 
 
 def captioning_stepper(
-    decoder: Decoder, learned: LearnedWords, features: Features, likeliest_location: bool
+    decoder: Decoder, learned: LearnedWords, features: Features, settings: SearchSettings
 ) -> Stepper:
     """As `stepper_of`, with the detectors of learned words having their say."""
     context = {
-        **decoder.read(features, None),
+        **decoder.read_with_prompt(features, settings.prompt),
         "word_offsets": learned.offsets(features),
-        "likeliest_location": likeliest_location,
+        "likeliest_location": settings.likeliest_location,
     }
     return _naming_once(stepper_of(decoder, context), learned, features)
 
@@ -177,6 +183,36 @@ def without_doubling(
         return IMPOSSIBLE * banned, tf.stack(recent, axis=2)
 
     return _ruled(stepper, rule, np.zeros(2 * pieces - 1, np.int32))
+
+
+def in_one_sentence(stepper: Stepper, pieces: Sequence[str]) -> Stepper:
+    """No new sentence may begin after a full stop, unless that ends a short form such as "Mr.".
+
+    `pieces` is each token's text.
+    """
+    if stepper.backward:
+        return stepper
+    stops, short, opens = (
+        np.array([bool(pattern.fullmatch(each)) for each in pieces[: stepper.size]], np.float32)
+        for pattern in (_STOP, _SHORT_FORM, _OPENING)
+    )
+    all_but_end = (np.arange(stepper.size) != END).astype(np.float32)
+
+    def start(lanes: int, length: Any) -> Any:
+        state = stepper.start(lanes, length)
+        return state, tf.zeros([shape_of(tf.nest.flatten(state)[0])[0], lanes])
+
+    def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, Extras]:
+        log_probabilities, inner, extras = stepper.step(tokens, state[0])
+        after_stop = (tf.gather(stops, tokens) * (1 - state[1]))[:, :, None]
+        # Anything else that it wrote in place of a new sentence would be nonsense.
+        has_ended = tf.gather(opens, tf.math.top_k(log_probabilities).indices)
+        penalty = IMPOSSIBLE * after_stop * tf.maximum(opens, has_ended * all_but_end)
+        extras = {**extras, FORBIDDEN: penalty + extras.get(FORBIDDEN, 0.0)}
+        after_short = tf.ensure_shape(tf.gather(short, tokens), state[1].shape)
+        return log_probabilities, (inner, after_short), extras
+
+    return stepper._replace(start=start, step=step)
 
 
 def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:

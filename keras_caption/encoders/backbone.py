@@ -135,6 +135,8 @@ class NamedBackbone:
         self.layout = Layout(spec.native_grid, spec.native_grid, spec.channels, class_token=True)
         self.default_grid, self.text_builder = spec.default_grid, spec.text_builder
         self.merging = spec.merging
+        if spec.shapes:  # Its language model comes from the same file, so the file is what counts.
+            self.known_fingerprint = spec.revision
         self.private: keras.Model | None = None
         self._shared: keras.Model | None = None
 
@@ -155,7 +157,7 @@ class NamedBackbone:
     def fingerprint(self) -> str:
         if self.private is not None:
             return self._with_preprocessing(fingerprint.weight_sums(self.private))
-        if not migrations.is_current_fingerprint(self.known_fingerprint):
+        if not (self.spec.shapes or migrations.is_current_fingerprint(self.known_fingerprint)):
             self.network()
         return str(self.known_fingerprint)
 
@@ -171,6 +173,8 @@ class NamedBackbone:
 
     def _load_shared(self) -> tuple[keras.Model, str]:
         network, weights = networks.pretrained(self.spec)
+        if self.spec.shapes:
+            return network, self.fingerprint()
         known, found = self.known_fingerprint, self._with_preprocessing(weights)
         if known and not migrations.fingerprint_matches(known, found, network.weights):
             raise CaptionError(

@@ -18,6 +18,7 @@ from keras_caption.encoders.text import TextEncoder
 from keras_caption.errors import CaptionError
 
 _TRACING_PAYS_FROM = 8  # images; it takes seconds, which a first caption should not wait for
+_ONE_BY_ONE_FROM = 512  # pixels a side; one such image fills a processor's caches
 
 
 class Encoder:
@@ -86,6 +87,11 @@ class Encoder:
     @property
     def image_size(self) -> int:
         return self._backbone.preprocessing.image_size
+
+    @property
+    def resized_via(self) -> int:
+        """For `square_pixels`."""
+        return self._backbone.spec.resized_via if isinstance(self._backbone, NamedBackbone) else 0
 
     @property
     def feature_shape(self) -> tuple[int, int]:
@@ -159,9 +165,17 @@ class Encoder:
         network = self.network()  # This checks the weights, also for their twin.
         if self.in_bfloat16:
             network = networks.in_bfloat16(encoder_spec(self.name))
-        output = networks.run(network, self._backbone.preprocessing(pixels))
-        (output,) = tf.nest.flatten(output)
-        return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)
+
+        def packed(images: tf.Tensor) -> tf.Tensor:
+            (output,) = tf.nest.flatten(networks.run(network, self._backbone.preprocessing(images)))
+            return self._backbone.layout.pack(tf.cast(output, tf.float32), self.grid_size)
+
+        if self.image_size < _ONE_BY_ONE_FROM or pixels.shape[0] == 1:
+            return packed(pixels)
+        singles = tf.map_fn(
+            packed, pixels[:, None], parallel_iterations=2, fn_output_signature=tf.float32
+        )
+        return singles[:, 0]
 
     @property
     def can_merge_tokens(self) -> bool:

@@ -22,16 +22,16 @@ _FIRST_BFLOAT16_GPU = (8, 0)
 
 
 @contextmanager
-def _policy(name: str) -> Iterator[None]:
-    policy = keras.config.dtype_policy()
+def policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(name)
     try:
         yield
     finally:
-        keras.config.set_dtype_policy(policy)
+        keras.config.set_dtype_policy(before)
 
 
-float32_policy = functools.partial(_policy, "float32")
+float32_policy = functools.partial(policy, "float32")
 
 
 @functools.lru_cache(maxsize=2)
@@ -53,14 +53,14 @@ def has_bfloat16() -> bool:
 @functools.lru_cache(maxsize=2)
 def in_bfloat16(spec: EncoderSpec) -> keras.Model:
     """A twin of the `pretrained` network."""
-    network = build(spec, pretrained=False, policy="mixed_bfloat16")
+    network = build(spec, pretrained=False, precision="mixed_bfloat16")
     with tf.init_scope():
         network.set_weights(pretrained(spec)[0].get_weights())
     return network
 
 
-def build(spec: EncoderSpec, pretrained: bool, policy: str = "float32") -> keras.Model:
-    with tf.init_scope(), _policy(policy):
+def build(spec: EncoderSpec, pretrained: bool, precision: str = "float32") -> keras.Model:
+    with tf.init_scope(), policy(precision):
         network = pkgutil.resolve_name(spec.builder)(spec, pretrained)
     network.trainable = False
     return network

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import pkgutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from keras_caption.errors import CaptionError
+from keras_caption.presets.smolvlm import BASES, Base, Shapes, base_of
 
 DEFAULT_ENCODER = "dinov2-small"
 TEXT_ENCODER = "siglip-base"  # the default when there is text to train from
@@ -36,6 +38,8 @@ class EncoderSpec:
     text_builder: str | None = None  # "module:function" that gives a TextEncoder
     merging: str | None = None  # "module:function" for one image's summary, from merged tokens
     reader: str | None = None  # "module:function" that starts to read the weights in a thread
+    resized_via: int = 0  # see `square_pixels`
+    shapes: Shapes | None = None  # only a SmolVLM has them
 
 
 _BUILDERS = "keras_caption.encoders.builders"
@@ -86,9 +90,30 @@ ENCODERS: dict[str, EncoderSpec] = {
 
 
 def encoder_spec(name: str) -> EncoderSpec:
+    """Of an encoder's name, or of a SmolVLM's: a preset's, or the full path of a folder."""
+    if name in BASES or Path(name).is_absolute():
+        return _of_smolvlm(base_of(name))
     if name not in ENCODERS:
         raise CaptionError(f"Unknown encoder {name!r}. Choose one of: {', '.join(ENCODERS)}.")
     return ENCODERS[name]
+
+
+def _of_smolvlm(base: Base) -> EncoderSpec:
+    shapes = base.shapes
+    return EncoderSpec(
+        "keras_caption.encoders.smolvlm:encoder",
+        base.source,
+        base.download_mib,
+        image_size=shapes.image_size,
+        native_grid=shapes.grid,
+        default_grid=shapes.grid,
+        channels=shapes.width,
+        mean=_HALF,
+        std=_HALF,
+        revision=base.revision,
+        resized_via=4 * shapes.image_size,
+        shapes=shapes,
+    )
 
 
 def read_ahead(name: str) -> None:

@@ -24,29 +24,56 @@ _MAX_BLOCKS = 16_384
 _ORIENTATION_TAG = 0x0112
 _LONG_TYPE = 4
 _STRIP_PIXELS = 2**20
+_LANCZOS = "lanczos3"
 # By EXIF orientation, once those from 5 have been transposed.
 _MIRRORED = (2, 3, 6, 7)
 _UPSIDE_DOWN = (3, 4, 7, 8)
 
 
-def square_pixels(image_bytes: tf.Tensor, size: int) -> tf.Tensor:
+def square_pixels(image_bytes: tf.Tensor, size: int, via: int = 0) -> tf.Tensor:
     """Encoded images `[images]` to float32 `[images, size, size, 3]` in 0..255."""
     return tf.map_fn(
-        lambda contents: _upright_square(*decode(contents), size),
+        lambda contents: _upright_square(*decode(contents), size, via),
         image_bytes,
         fn_output_signature=tf.TensorSpec([size, size, 3]),
         parallel_iterations=1,  # A batch holds one photo at full size at a time.
     )
 
 
-def _upright_square(image: tf.Tensor, orientation: tf.Tensor, size: int) -> tf.Tensor:
+def _upright_square(image: tf.Tensor, orientation: tf.Tensor, size: int, via: int) -> tf.Tensor:
     """Like Pillow, it resizes the width, rounds, and then resizes the height."""
-    square = _resize_first_axis(_narrowed(image, orientation >= 5, size), size)
+    if via:
+        square = _square_via(image, orientation >= 5, size, via)
+    else:
+        square = _resize_first_axis(_narrowed(image, orientation >= 5, size), size)
     flips = tf.reduce_any(orientation == tf.constant([_UPSIDE_DOWN, _MIRRORED], tf.int64), axis=1)
     return tf.ensure_shape(tf.reverse(square, tf.where(flips)[:, 0]), [size, size, 3])
 
 
-def _narrowed(image: tf.Tensor, transposed: tf.Tensor, size: int) -> tf.Tensor:
+def _square_via(image: tf.Tensor, transposed: tf.Tensor, size: int, via: int) -> tf.Tensor:
+    """As SmolVLM's makers have Pillow do it, which takes a tall picture's height first."""
+    shape = tf.cast(tf.shape(image)[:2], tf.float64)
+    height, width = tf.unstack(tf.where(transposed, shape[::-1], shape))
+    ratio = width / height
+    shorter = tf.cast(tf.where(ratio >= 1, via / ratio, via * ratio), tf.int32)
+    shorter = tf.maximum(1, shorter + shorter % 2)
+    rows, columns = tf.where(ratio >= 1, shorter, via), tf.where(ratio >= 1, via, shorter)
+
+    def resized(picture: tf.Tensor, axis: int) -> tf.Tensor:
+        order = [axis, 1 - axis, 2]
+        return tf.transpose(_resize_first_axis(tf.transpose(picture, order), size, _LANCZOS), order)
+
+    large = _resize_first_axis(_narrowed(image, transposed, columns, _LANCZOS), rows, _LANCZOS)
+    return tf.cond(
+        rows - size > 2 * tf.maximum(columns - size, 0),
+        lambda: resized(resized(large, 0), 1),
+        lambda: resized(resized(large, 1), 0),
+    )
+
+
+def _narrowed(
+    image: tf.Tensor, transposed: tf.Tensor, size: Offset, method: str = "bicubic"
+) -> tf.Tensor:
     """`[height, size, 3]`, made in strips: a phone photo as float32 would take 600 MB."""
     shape = tf.shape(image)[:2]
     height, width = tf.unstack(tf.where(transposed, shape[::-1], shape))
@@ -58,14 +85,14 @@ def _narrowed(image: tf.Tensor, transposed: tf.Tensor, size: int) -> tf.Tensor:
             lambda: image[:, top : top + rows],
             lambda: tf.transpose(image[top : top + rows], [1, 0, 2]),
         )
-        narrow = _resize_first_axis(_rgb_on_white(tf.cast(columns, tf.float32)), size)
+        narrow = _resize_first_axis(_rgb_on_white(tf.cast(columns, tf.float32)), size, method)
         return top + rows, tf.concat([done, tf.transpose(narrow, [1, 0, 2])], axis=0)
 
     return tf.while_loop(
         lambda top, _: top < height,
         add_strip,
         (tf.constant(0), tf.zeros([0, size, 3])),
-        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, size, 3])),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None, 3])),
         parallel_iterations=1,
     )[1]
 
@@ -80,9 +107,9 @@ def _rgb_on_white(image: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(opaque, [shape[0], shape[1], 3])
 
 
-def _resize_first_axis(image: tf.Tensor, size: int) -> tf.Tensor:
+def _resize_first_axis(image: tf.Tensor, size: Offset, method: str = "bicubic") -> tf.Tensor:
     """TensorFlow resizes the first axis several times faster than the second."""
-    resized = tf.image.resize(image, [size, tf.shape(image)[1]], "bicubic", antialias=True)
+    resized = tf.image.resize(image, [size, tf.shape(image)[1]], method, antialias=True)
     return tf.clip_by_value(tf.floor(resized + 0.5), 0, 255)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,8 +68,9 @@ class Job(NamedTuple):
         """What every format says of itself. Of the training data, that is only how much it was."""
         return {
             "architecture": self.model.architecture,
-            "encoder": self.model.encoder.name,
+            "encoder": Path(self.model.encoder.name).name,  # A SmolVLM may be named by its folder.
             "image_size": self.model.encoder.image_size,
+            "resized_via": self.model.encoder.resized_via,
             "search": dataclasses.asdict(self.settings),
             "calibrated": self.model.generator.stages.is_calibrated,
             "training_images": self.model.training_images,

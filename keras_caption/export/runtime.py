@@ -161,7 +161,8 @@ class Captioner:
     def _square(self, plain: str | bytes | Image.Image) -> np.ndarray:
         with _decoding(), _opened(plain) as image:
             upright = upright_rgb(self._accepted(image))
-            return square_pixels(upright, self.metadata["image_size"])
+            via = self.metadata.get("resized_via", 0)
+            return square_pixels(upright, self.metadata["image_size"], via)
 
     def _accepted(self, image: Image.Image) -> Image.Image:
         if image.format == "EPS":  # Pillow would run it in Ghostscript.

@@ -94,7 +94,8 @@ def _signatures(
     # A function of its own, so that the file holds one copy of this graph for all signatures.
     @tf.function(input_signature=[INPUT], autograph=False)
     def search(image_bytes: tf.Tensor) -> Outputs:
-        features = model.features(square_pixels(image_bytes, encoder.image_size))
+        pixels = square_pixels(image_bytes, encoder.image_size, encoder.resized_via)
+        features = model.features(pixels)
         found = generator.search_graph(features, settings)
         if speller := model.speller(settings):
             captions = joined_text(tf.gather(speller.pieces, speller.piece_ids(found.tokens)))

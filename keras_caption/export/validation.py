@@ -88,9 +88,10 @@ class Comparison(NamedTuple):
 def compare(job: Job, export: Exported, sample: Sample) -> Comparison:
     """Raises if the export's captions are much worse than the Keras model's."""
     encoder, expected = job.model.encoder, []
+    resizing = encoder.image_size, encoder.resized_via
     for start in range(0, len(sample.photos), _PHOTOS_AT_ONCE):
         photos = map(open_photo, sample.photos[start : start + _PHOTOS_AT_ONCE])
-        pixels = np.stack([square_pixels(photo, encoder.image_size) for photo in photos])
+        pixels = np.stack([square_pixels(photo, *resizing) for photo in photos])
         expected += job.model.generator.search(encoder.encode(pixels), job.settings)
     texts = ([beam[0].text for beam in beams] for beams in (expected, export.search(sample.photos)))
     comparison = Comparison.of(next(texts), next(texts), sample.captions)

@@ -130,9 +130,9 @@ def opened_file(name: str) -> Iterator[BinaryIO]:
         raise _error(name, f"cannot be read ({error.strerror}). Check the path.") from None
 
 
-def load_pixels(photo: Photo, size: int) -> np.ndarray:
+def load_pixels(photo: Photo, size: int, via: int = 0) -> np.ndarray:
     """A photo as uint8 `[size, size, 3]`."""
-    return square_pixels(open_photo(photo), size)
+    return square_pixels(open_photo(photo), size, via)
 
 
 def is_one_photo(photos: object) -> bool:

@@ -40,8 +40,18 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return rgb
 
 
-def square_pixels(image: Image.Image, size: int) -> np.ndarray:
-    """Squashes an upright RGB image to uint8 `[size, size, 3]`."""
+def square_pixels(image: Image.Image, size: int, via: int = 0) -> np.ndarray:
+    """Squashes an upright RGB image to uint8 `[size, size, 3]`.
+
+    With `via`, as SmolVLM's makers do: first to a longer side of so many pixels, and by Lanczos.
+    """
+    if via:
+        ratio = image.width / image.height
+        shorter = int(via / ratio if ratio >= 1 else via * ratio)
+        shorter = max(1, shorter + shorter % 2)
+        for sides in (via, shorter) if ratio >= 1 else (shorter, via), (size, size):
+            image = image.resize(sides, Image.Resampling.LANCZOS)
+        return np.array(image, dtype=np.uint8)
     # Width first, as in the served graph. Left alone, Pillow chooses the order by the shape.
     if image.width > size:
         image = image.resize((size, image.height), Image.Resampling.BICUBIC)

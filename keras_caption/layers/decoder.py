@@ -42,6 +42,7 @@ class Decoder(keras.Layer):
 
     attends = False  # whether `step` returns the extra "attention", [images, lanes, locations]
     loss_names: tuple[str, ...] = ()  # the loss terms that are logged
+    lanes_at_once = 512  # the most that a search holds in memory
 
     def __init__(self, sizes: Sizes, backward: bool = False):
         super().__init__()
@@ -53,6 +54,10 @@ class Decoder(keras.Layer):
     def read(self, features: Features, noise: Noise | None) -> Context:
         """The work done once per image: a dict of tensors `[images, ...]`."""
         raise NotImplementedError
+
+    def read_with_prompt(self, features: Features, prompt: str) -> Context:
+        """As `read`, for a search. Only a language model has a use for the prompt."""
+        return self.read(features, None)
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> Any:
         """The state before at most `length` steps: tensors `[images, lanes, ...]`."""

@@ -17,7 +17,9 @@ from keras_caption.library.pipeline import Provider
 from keras_caption.library.providers import FastProvider, KerasProvider, ServerProvider
 from keras_caption.library.run_options import LibraryOptions
 from keras_caption.library.summaries import forget_deleted
+from keras_caption.presets import model_path, smolvlm
 from keras_caption.storage.files import PathLike
+from keras_caption.storage.model_file import read_config
 from keras_caption.text.caption import Caption
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ def caption_library(
     lightroom: bool = False,
     skip: str | Iterable[str] = (),
     fast: bool = False,
+    bfloat16: bool | None = None,
     overwrite: bool = False,
     encoding: str | None = None,
     **settings: Any,
@@ -65,6 +68,8 @@ def caption_library(
         lightroom: Names a raw file's sidecar `photo.xmp`, as Lightroom does.
         skip: Globs for the files and folders to leave out.
         fast: Runs the model's quantised TFLite form, which is made once and cached.
+        bfloat16: Whether a model's file runs in it, where the machine has it. By default only
+            SmolVLM does.
         overwrite: Replaces the sidecar's caption, even a person's, of each photo that has no row.
             Of two rival captions it keeps the table's. Also replaces an `out` or a `report` of
             another kind.
@@ -95,7 +100,7 @@ def caption_library(
     if isinstance(model, ServingClient):
         provider = provider_for(options, settings, server=model, fast=fast)
     else:
-        provider = provider_for(options, settings, model=model, fast=fast)
+        provider = provider_for(options, settings, model=model, fast=fast, bfloat16=bfloat16)
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = find_photos(paths, skip)
     if not found.photos:
@@ -122,6 +127,7 @@ def provider_for(
     model: Captioner | PathLike | None = None,
     server: ServingClient | None = None,
     fast: bool = False,
+    bfloat16: bool | None = None,
     attention: bool = False,
     num_captions: int = 1,
 ) -> Provider:
@@ -130,12 +136,16 @@ def provider_for(
     Args:
         settings: Those of the search or of sampling that the user gave.
     """
-    values = {**vars(options), "model": model, "server": server}
+    values = {**vars(options), "model": model, "server": server, "bfloat16": bfloat16}
     flags = {"fast": fast, "attention": attention, "num_captions": num_captions > 1}
     given = [name for name, value in values.items() if value is not None]
     _refuse_conflicts({*given, *settings, *filter(flags.get, flags)}, settings)
     if server:
         return ServerProvider(server, num_captions)
+    if isinstance(model, str | os.PathLike) and (
+        attention or options.keywords or "min_confidence" in given
+    ):
+        _refuse_before_downloading(read_config(model_path(model)), options, attention)
     # People read the files, so their captions are sentences.
     settings = {"sentence": True, **settings} if options.writes_files else dict(settings)
     if fast:
@@ -145,14 +155,28 @@ def provider_for(
     sample = settings.pop("sample", False) or any(name in settings for name in _SAMPLING)
     names = {field.name for field in dataclasses.fields(SamplingSettings)} & settings.keys()
     SamplingSettings(**{name: settings[name] for name in names})  # Refuses a bad value at once.
-    return KerasProvider(model, settings, num_captions, sample)
+    return KerasProvider(model, settings, num_captions, sample, bfloat16)
+
+
+def _refuse_before_downloading(
+    config: Mapping[str, Any], options: LibraryOptions, attention: bool
+) -> None:
+    """Any other model shows at its first photo what it cannot give."""
+    if config["architecture"] != smolvlm.ARCHITECTURE:
+        return
+    if attention:
+        raise CaptionError(
+            "SmolVLM has no attention to show. Leave out --attention, or use a model that attends "
+            "to a grid, such as the preset flickr8k-large."
+        )
+    options.worded(Caption("", 0.0, 1.0 if config["calibration"] else None))
 
 
 def _refuse_conflicts(given: set[str], settings: Iterable[str]) -> None:
     for these, those, reason in (
         (
             ("server",),
-            ("model", "fast", "attention", *settings),
+            ("model", "fast", "bfloat16", "attention", *settings),
             "a server's model and search are fixed when it is exported",
         ),
         (
@@ -162,6 +186,7 @@ def _refuse_conflicts(given: set[str], settings: Iterable[str]) -> None:
         ),
         (("fast",), ("include", "attention", *_SAMPLING), "the TFLite form only searches"),
         (("fast",), ("ensemble",), "the TFLite form holds one model"),
+        (("fast",), ("bfloat16",), "the TFLite form computes in integers"),
         (("min_confidence",), ("ensemble",), "an ensemble has no confidence"),
         (("num_captions",), ("out", "sidecar", "report"), "that holds one caption for each photo"),
     ):

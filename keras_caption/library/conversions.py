@@ -53,6 +53,7 @@ class EncoderIdentity:
     fingerprint: str
     image_size: int
     grid_size: int
+    resized_via: int = 0
 
 
 class _Conversion:
@@ -129,8 +130,8 @@ class QuantisedEncoder:
         return Pace(workers=workers)
 
     def _decode(self, photo: Path) -> np.ndarray:
-        size = self._identity.image_size
-        return square_pixels(open_photo(photo, at_least=size), size)
+        size, via = self._identity.image_size, self._identity.resized_via
+        return square_pixels(open_photo(photo, at_least=size), size, via)
 
     def _encode(self, pixels: np.ndarray) -> np.ndarray:
         return np.stack([self._runner()(each) for each in pixels])
@@ -185,7 +186,7 @@ class QuantisedSearch:
         bundle.write(Job(model, settings, _QUANTIZE, {"search": _MODEL}), folder)
         identity = encoder.name, encoder.fingerprint(), encoder.image_size, encoder.grid_size
         (folder / self._ENCODER).write_text(
-            json.dumps(dataclasses.asdict(EncoderIdentity(*identity)))
+            json.dumps(dataclasses.asdict(EncoderIdentity(*identity, encoder.resized_via)))
         )
         # The first row is for the summary, and the second for every cell of the grid.
         rows = np.minimum(np.arange(encoder.feature_shape[0]), 1)

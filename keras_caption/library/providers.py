@@ -25,7 +25,7 @@ from keras_caption.library.names import file_state
 from keras_caption.library.pipeline import Pace
 from keras_caption.library.summaries import EncodeOnce, Seen, SummaryStore
 from keras_caption.metadata.stamps import checksum
-from keras_caption.presets import model_path
+from keras_caption.presets import model_path, smolvlm
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.model_file import is_calibrated, read_config
 from keras_caption.text.caption import Caption
@@ -45,7 +45,12 @@ logger = logging.getLogger(__name__)
 
 
 class KerasProvider:
-    """Calls a model's `search`, or its `sample`, with `settings`, which may name an `ensemble`."""
+    """Calls a model's `search`, or its `sample`, with `settings`, which may name an `ensemble`.
+
+    Args:
+        bfloat16: Whether to load model files in it, where the machine has it. By default only
+            SmolVLM is, which was trained in it.
+    """
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class KerasProvider:
         settings: Mapping[str, Any],
         num_captions: int = 1,
         sample: bool = False,
+        bfloat16: bool | None = None,
     ):
         self._settings = dict(settings)
         more = self._settings.pop("ensemble", ())
@@ -64,24 +70,22 @@ class KerasProvider:
         is_loaded = len(self.model_files) < len(self._sources)
         self.identity = uuid.uuid4().hex[:8] if is_loaded else _identity(self.model_files, settings)
         self._num_captions = num_captions
-        self._sample = sample
+        self._sample, self._bfloat16 = sample, bfloat16
 
     def start(self, photos: Sequence[Path]) -> Pace:
         for config in map(read_config, () if "keras" in sys.modules else self.model_files):
             if not config["encoder_stored"]:
                 read_ahead(config["arguments"]["encoder"])
-        from keras_caption.models.config import load
-
-        models = [load(each) if isinstance(each, Path) else each for each in self._sources]
+        models = [self._load(each) if isinstance(each, Path) else each for each in self._sources]
         self.model, *self._settings["ensemble"] = models
-        self._write([])  # It may refuse the settings, before any photo is encoded.
+        self._write([])  # It may refuse the settings, before anything is downloaded or encoded.
         if self.model.generator.stages.calibration and not self.model.is_calibrated():
             logger.warning(_UNCALIBRATED)
         self._once = _encode_once([model.encoder for model in models])
         # TensorFlow crashes if a library registers its kernels while another thread runs a graph.
         for model in models if self._once is None or not all(map(self._once.knows, photos)) else ():
             model.encoder.network()
-        return Pace(_PHOTOS_AT_ONCE)
+        return Pace(_PHOTOS_AT_ONCE * (2 if self.model.architecture == smolvlm.ARCHITECTURE else 1))
 
     def read(self, photo: Path) -> Seen | Photo:
         return self._once.read(photo) if self._once else open_photo(photo)
@@ -95,6 +99,18 @@ class KerasProvider:
         """Of the best caption, so its beam is as wide as `caption`'s."""
         width = self.model.generator.settings(self._num_captions).beam_width
         return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
+
+    def _load(self, path: Path) -> Captioner:
+        from keras_caption.encoders import networks
+        from keras_caption.models.config import load
+
+        wanted = self._bfloat16
+        if wanted is None:
+            wanted = read_config(path)["architecture"] == smolvlm.ARCHITECTURE
+        if not (wanted and networks.has_bfloat16()):
+            return load(path)
+        with networks.policy("mixed_bfloat16"):
+            return load(path)
 
     def _write(self, photos: Any) -> list[list[Caption]]:
         write: Callable[..., Any] = self.model.sample if self._sample else self.model.search
@@ -166,5 +182,5 @@ def _encode_once(encoders: Sequence[Encoder]) -> EncodeOnce | None:
     if len(kinds) > 1 or first.in_bfloat16:
         return None
     store = SummaryStore(first.fingerprint(), exact=True)
-    decode = functools.partial(load_pixels, size=first.image_size)
+    decode = functools.partial(load_pixels, size=first.image_size, via=first.resized_via)
     return EncodeOnce(store, decode, first.encode, bool(first.grid_size))

@@ -11,6 +11,7 @@ from keras_caption.models.config import load
 from keras_caption.models.multimodal_rnn import MultimodalRNN
 from keras_caption.models.show_and_tell import ShowAndTell
 from keras_caption.models.show_attend_and_tell import ShowAttendAndTell
+from keras_caption.models.smolvlm import SmolVLM
 from keras_caption.models.transformer import TransformerCaptioner
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "MultimodalRNN",
     "ShowAndTell",
     "ShowAttendAndTell",
+    "SmolVLM",
     "TransformerCaptioner",
     "load",
 ]

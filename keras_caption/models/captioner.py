@@ -47,6 +47,7 @@ from keras_caption.models.weights import summary_lines, weight_names
 from keras_caption.storage.files import PathLike, atomic_path
 from keras_caption.storage.model_file import current_config
 from keras_caption.text.caption import Caption
+from keras_caption.text.tokenizer import Tokenizer
 from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
@@ -91,7 +92,7 @@ class Captioner(keras.Model):
 
     def __init__(
         self,
-        vocabulary: Vocabulary,
+        vocabulary: Tokenizer,
         encoder: str | Encoder = DEFAULT_ENCODER,
         *,
         grid_size: int | None = None,
@@ -105,7 +106,7 @@ class Captioner(keras.Model):
         _detected: Iterable[int] = (),
         **options: Any,
     ):
-        if not isinstance(vocabulary, Vocabulary):
+        if not isinstance(vocabulary, Tokenizer):
             raise TypeError(
                 f"vocabulary must be a Vocabulary, such as data.vocabulary, but is {vocabulary!r}."
             )
@@ -250,7 +251,8 @@ class Captioner(keras.Model):
         if not are_features and (
             is_one_photo(x) or isinstance(x, list | tuple | np.ndarray | tf.Tensor)
         ):
-            x = np.stack([square_pixels(image, self.encoder.image_size) for image in opened(x)])
+            size, via = self.encoder.image_size, self.encoder.resized_via
+            x = np.stack([square_pixels(image, size, via) for image in opened(x)])
         with self._predicting:
             if not are_features:
                 self.encoder.network()  # Loaded now, not while a graph is traced.
@@ -499,7 +501,7 @@ class Captioner(keras.Model):
     def pipeline(self) -> Pipeline:
         """The parts that an export is made of, in float32 whatever the model was trained in."""
         with float32_policy():
-            plain = self if self.compute_dtype == "float32" else copies.copy_of(self)
+            plain = self if self.compute_dtype == "float32" else self._in_current_policy()
         images = self.metadata.get("trained_on", {}).get("images")
         return Pipeline(self.architecture, plain.encoder, plain.generator, training_images=images)
 
@@ -541,6 +543,9 @@ class Captioner(keras.Model):
         if config["loss_scaled"]:
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(self.trainable_variables)
+
+    def _in_current_policy(self) -> Self:
+        return copies.copy_of(self)
 
     def _features(self, batch: Batch) -> Features:
         packed = batch["features"] if "features" in batch else self.encoder(batch["pixels"])

@@ -81,15 +81,15 @@ class Captioning:
         if isinstance(photos, Encoded):
             yield _joined([photos.features] * len(self._encoders))
             return
-        sizes = {encoder.image_size for encoder in self._encoders}
-        scaled = ({size: square_pixels(image, size) for size in sizes} for image in opened(photos))
+        sizes = {(encoder.image_size, encoder.resized_via) for encoder in self._encoders}
+        scaled = ({size: square_pixels(image, *size) for size in sizes} for image in opened(photos))
         while batch := list(itertools.islice(scaled, _PHOTOS_AT_ONCE)):
             encoded: dict[Any, np.ndarray] = {}
             keys = [(id(each.network()), each.feature_shape) for each in self._encoders]
             for key, encoder in zip(keys, self._encoders, strict=True):
                 if key not in encoded:
-                    pixels = np.stack([photo[encoder.image_size] for photo in batch])
-                    encoded[key] = encoder.encode(pixels)
+                    size = encoder.image_size, encoder.resized_via
+                    encoded[key] = encoder.encode(np.stack([photo[size] for photo in batch]))
             yield _joined([encoded[key] for key in keys])
 
     def features(self, photos: PhotoSet, split: str) -> Iterator[np.ndarray]:

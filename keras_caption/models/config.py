@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import pkgutil
 import random
 import re
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,12 @@ from keras_caption.metrics.training_record import TrainingRecord, record_beside
 from keras_caption.presets import model_path
 from keras_caption.presets.architectures import MAX_WIDTH
 from keras_caption.storage.files import PathLike
-from keras_caption.storage.model_file import FORMAT_VERSION, check_before_loading
+from keras_caption.storage.model_file import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    check_before_loading,
+    read_config,
+)
 from keras_caption.text.loading import tokenizer_of
 from keras_caption.training.rehearsal import Rehearsal
 
@@ -133,6 +139,8 @@ def restore_state(model: keras.Model, config: dict[str, Any]) -> None:
 def load(model: PathLike | None = None) -> Captioner:
     """Opens a preset by name, a `.keras` file or a training run's folder; by default, a preset."""
     path = model_path(model)
+    if path.suffix == DESCRIPTION:
+        return pkgutil.resolve_name("keras_caption.models:SmolVLM").from_config(read_config(path))
     check_before_loading(path)
     if path.suffix != ".keras":
         raise CaptionError(f"Keras opens a model only if its name ends in .keras. Rename {path}.")

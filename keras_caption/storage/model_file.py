@@ -14,6 +14,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.storage import migrations
 
 FORMAT_VERSION = 4
+DESCRIPTION = ".json"  # A SmolVLM that is not fine-tuned has no weights of its own, only a config.
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 _MAX_CONFIG_BYTES = 50 * 10**6
@@ -22,7 +23,7 @@ _MAX_COMPRESSION = 100
 _FIELDS = {
     "architecture": str,
     "arguments": {"encoder": str},
-    "vocabulary": {"words": list, "tokenizer": str},
+    "vocabulary": dict,
     "search": dict,
     "memory_size": int,
     "detected": list,
@@ -32,6 +33,8 @@ _FIELDS = {
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    if path.suffix == DESCRIPTION:
+        return current_config(json.loads(path.read_bytes()))
     with _opened(path) as archive:
         stored = json.loads(archive.read(_CONFIG))
         if damaged := archive.testzip():

@@ -130,7 +130,7 @@ def test_reversing_keeps_the_end_token_last():
     [
         {"beam_width": 0},
         {"beam_width": 101},
-        {"max_length": 201},
+        {"max_length": 301},
         {"length_penalty": np.nan},
         {"diversity": -1},
         {"diversity": np.nan},

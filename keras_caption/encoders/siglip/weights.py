@@ -25,7 +25,7 @@ def read_ahead(spec: EncoderSpec) -> None:
     """Starts to read the vision tower on another core, if it needs no download."""
     if (path := cached_tower(spec, VISION)) and path not in _read_ahead:
         thread = ThreadPoolExecutor(1)
-        _read_ahead[path] = thread.submit(_read, path, VISION)
+        _read_ahead[path] = thread.submit(read_tower, path, VISION)
         thread.shutdown(wait=False)
 
 
@@ -33,10 +33,10 @@ def tower_weights(spec: EncoderSpec, prefix: str) -> Weights:
     """By their names without the prefix. Each linear map is a matrix `[inputs, outputs]`."""
     path = tower_file(spec, prefix)
     ahead = _read_ahead.pop(path, None) if prefix == VISION else None
-    return ahead.result() if ahead else _read(path, prefix)
+    return ahead.result() if ahead else read_tower(path, prefix)
 
 
-def _read(path: Path, prefix: str) -> Weights:
+def read_tower(path: Path, prefix: str) -> Weights:
     with safe_open(path, "numpy") as file:
         return {
             name: _aligned(values)
