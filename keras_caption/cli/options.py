@@ -12,6 +12,7 @@ from keras_caption.backend import require_tensorflow
 from keras_caption.cli.reading import SOURCE_OPTIONS, add_source
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
+from keras_caption.presets.smolvlm import BASES
 from keras_caption.storage.model_file import read_config
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="M",
-        help=f"a .keras file, hf://user/name or a preset: {', '.join(PRESETS)} "
+        help=f"a .keras file, hf://user/name or a preset: {', '.join([*PRESETS, *BASES])} "
         f"(default: {DEFAULT_PRESET})",
     )
 
