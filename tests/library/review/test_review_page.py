@@ -51,13 +51,13 @@ def test_correcting_by_keyboard(page, saved):
     expect(page.locator(".status")).to_have_text(["Corrected", "Accepted", "Confidence 90%"])
     expect(page.locator("#scopes b")).to_have_text(["3", "1", "2", "0"])
     page.reload()
-    expect(page.locator(".edit").nth(1)).to_have_value("shade 50")
+    expect(page.locator(".edit").nth(1)).to_have_value(MARKUP)
     assert page.evaluate("window.ran") is None
 
 
 def test_slips_cost_nothing(page, saved):
     page.locator(".edit").first.focus()
-    press(page, "ControlOrMeta+a", "Space", "Alt+ArrowDown", "Space", "Alt+ArrowDown")
+    press(page, "ControlOrMeta+a", "Space", "Tab", "Space", "Tab")
     press(page, "ArrowLeft", "x", "Alt+Enter")
     expect(page.locator("#large")).to_be_visible()
     press(page, "Escape", "y", "Enter")
@@ -71,7 +71,8 @@ def test_slips_cost_nothing(page, saved):
 
 
 def test_keywords_are_added_and_removed(page, saved):
-    page.locator(".add-keyword").first.fill("Oslo, <b>snow")
+    page.locator(".edit").first.press("Alt+ArrowDown")
+    page.keyboard.insert_text("Oslo, <b>snow")
     press(page, "Enter")
     page.get_by_label("Remove grey").first.dblclick()
     assert saved("keywords")[0] == "plain, Oslo, <b>snow"
@@ -98,7 +99,7 @@ def test_undo_does_not_erase_another_tabs_edit(tabs, served, page, saved, photos
     page.locator(".edit").first.fill("First")
     saved()
     other = show(tabs, served)
-    other.locator(".edit").first.fill("Second")
+    other.get_by_label("Caption of b.png").fill("Second")
     expect(other.locator("#saving")).to_have_text("✓ All saved")
     page.click("#undo")
     expect(page.locator(".question .choice p")).to_have_text(["shade 10", "Second"])

@@ -198,6 +198,7 @@ class Card {
 
   #press(event) {
     const key = `${event.altKey ? "Alt+" : ""}${event.key}`;
+    const direction = event.shiftKey ? -1 : 1;
     const action = {
       "Enter": () => {
         if (this.#isTyped && this.#field.value === "" && this.#caption) this.#choose("");
@@ -206,12 +207,13 @@ class Card {
       },
       "Escape": () => this.#escape(),
       "Alt+Enter": () => this.#page.enlarge(this, this.#field.value),
-      "Alt+ArrowDown": () => this.#page.move(this, 1),
-      "Alt+ArrowUp": () => this.#page.move(this, -1),
+      "Alt+ArrowDown": () => this.#part(".add-keyword").focus(),
+      // On a keyword's button, the first space of the next caption would remove that keyword.
+      "Tab": this.#page.neighbour(this, direction) && (() => this.#page.move(this, direction)),
     }[key];
     if (!action || event.isComposing) return;
     event.preventDefault();
-    if (!event.repeat || key.includes("Arrow")) action();
+    if (!event.repeat || key === "Tab") action();
   }
 
   #part(selector) {
@@ -254,6 +256,7 @@ class Card {
       const chip = Object.assign(document.createElement("span"), { className: "keyword", textContent: word, dir: "auto" });
       const button = Object.assign(document.createElement("button"), { type: "button", ariaLabel: `Remove ${word}` });
       button.addEventListener("click", (event) => {
+        if (!event.detail) this.#part(".add-keyword").focus(); // by keyboard
         // The next keyword has moved under the second half of a double click.
         if (event.detail < 2) this.#save({ add: [], remove: [word] });
       });

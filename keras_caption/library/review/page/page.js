@@ -106,13 +106,13 @@ const page = {
     if (!steps.includes(step)) steps.push(step);
   },
 
+  neighbour(card, direction) {
+    return cards.get(Number(card.element[direction > 0 ? "nextElementSibling" : "previousElementSibling"]?.dataset.id));
+  },
+
   async move(card, direction) {
-    const neighbour = () => {
-      const all = [...document.querySelectorAll(".card")];
-      return cards.get(Number(all[all.indexOf(card.element) + direction]?.dataset.id));
-    };
-    if (!neighbour()) await found.loadMore();
-    neighbour()?.focus();
+    if (!page.neighbour(card, direction)) await found.loadMore();
+    page.neighbour(card, direction)?.focus();
   },
 
   enlarge(card, caption) {
