@@ -105,6 +105,8 @@ def steering_of(
     said = tuple(caseless[token] for token in start) if include else ()
     wanted = dict.fromkeys(tuple(caseless[token] for token in phrase) for phrase in include)
     missing = [phrase for phrase in wanted if phrase not in _runs(said, len(phrase))]
+    if not tokenizer.is_lower_case:
+        exclude += [edge for phrase in missing for edge in _longer_words(tokenizer, phrase, nodes)]
     asked_for = [*start, *itertools.chain(*missing)]
     # A word may go on after a sign: the start "SKU-" is followed by digits.
     is_open = start and not IN_A_WORD.match(tokenizer.pieces[start[-1]][-1])
@@ -143,6 +145,18 @@ def _spellings(tokenizer: Tokenizer, text: str, nodes: itertools.count[int]) -> 
         raise CaptionError(f"exclude takes words, but {text!r} has none. Leave it out.")
     node = collections.defaultdict(nodes.__next__, {0: FIRST_NODE, -1: LAST_NODE})
     return [Edge(node[begin], token, node[end]) for begin, token, end in tokenizer.spans(text)]
+
+
+def _longer_words(tokenizer: Tokenizer, phrase: Phrase, nodes: itertools.count[int]) -> list[Edge]:
+    """The graph of a required phrase that goes on: "cat" and "ch" do not say "cat"."""
+    if not IN_A_WORD.match(tokenizer.pieces[phrase[-1]][-1]):
+        return []
+    places, caseless = [FIRST_NODE, *itertools.islice(nodes, len(phrase))], tokenizer.caseless
+    return [
+        Edge(places[place], form, places[place + 1])
+        for place, token in enumerate(phrase)
+        for form in np.flatnonzero(np.equal(caseless, token)).tolist()
+    ] + [Edge(places[-1], token, LAST_NODE) for token in tokenizer.continuations]
 
 
 def _spells(phrase: Phrase, edges: Sequence[Edge]) -> bool:

@@ -33,6 +33,8 @@ class Vocabulary(Tokenizer):
     kind = "lower-case"
     is_lower_case = True
 
+    counted_from: Any = None  # the prepared data of `data.vocabulary`; no copy or file keeps it
+
     def __init__(
         self,
         words: Iterable[str],
@@ -110,8 +112,9 @@ class Vocabulary(Tokenizer):
         self, words: Sequence[str], captions: Sequence[str], names: Sequence[str] = ()
     ) -> None:
         """Learns how some words are written, from captions or else from `names` as typed."""
-        forms = (form for word, form in usual_forms(words, captions, names).items() if form != word)
-        self.spelling = self.spelling.merged(Spelling(tuple(forms)), (), set(words))
+        usual = usual_forms(words, captions, names).items()
+        forms = {form for word, form in usual if form != word.removeprefix(rules.CONTINUATION)}
+        self.spelling = self.spelling.merged(Spelling(tuple(sorted(forms))), (), set(words))
 
     def usual_forms(self) -> dict[str, str]:
         """By token, how it is written inside a sentence, where that is not as the token is."""

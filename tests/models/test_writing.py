@@ -1,5 +1,7 @@
 """A model writes as its training captions do, and can still be steered in any letter case."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,7 @@ def test_it_writes_signs_capitals_and_repeats(model, photos, tmp_path):
 def test_steering_ignores_letter_case(model, photos):
     assert model.caption(photos[1], start="a GREEN") == CAPTIONS["green"]
     assert model.caption(photos[2], include=["ball", "fluid"]) == CAPTIONS["blue"]
+    assert re.search(r"\$1\b", model.caption(photos[1], include="$1"))  # and not just "$19.99"
     for text in model.caption(photos, exclude=["ball", "FLUID", "19.99"]):
         assert not any(word in text.lower() for word in (" ball", "fluid", "$19.99"))
 

@@ -125,3 +125,10 @@ def test_only_what_the_image_cannot_tell_is_evened():
     assert evened(careless) == [("A dog runs .", "A dog runs .", "A cat runs .", "iPhone 15 , red")]
     by_image = [("A dog runs.", "A cat runs."), ("A dog runs.",), ("a dog runs", "a cat runs")]
     assert evened(by_image) == by_image
+
+
+def test_a_stored_vocabulary_encodes_as_it_did():
+    words = ["A", "dog", "'s", "##s", "1", "##5", "##.", "狗", " 狗", "##-", "t-shirt", "rex"]
+    config = {"kind": "as-written", "words": words, "style": [True, "."], "learned": {"rex": "Rex"}}
+    (ids,) = tokenizer_of(config).encode(["A dogs dog's 15. t-shirt- REX 狗狗"]).to_list()
+    assert ids == [4, 5, 7, 5, 6, 8, 9, 10, 14, 13, 15, 12, 11]
