@@ -102,7 +102,9 @@ class PreparedData:
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         """The training split's vocabulary, with the defaults of `Vocabulary.from_captions`."""
-        return Vocabulary.from_captions(self.captions("train"))
+        vocabulary = Vocabulary.from_captions(self.captions("train"))
+        vocabulary.counted_from = self  # `extended` looks at its photos.
+        return vocabulary
 
     def captions(self, split: str) -> list[str]:
         photos, text = self._parts(split)

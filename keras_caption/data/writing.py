@@ -32,8 +32,6 @@ logger = logging.getLogger(__name__)
 
 # Each thread holds one decoded photo, which can take hundreds of megabytes.
 _MAX_THREADS = 4
-# Options that came later enter a cache key only when set, so that older caches are still found.
-_OPTIONS_IN_EVERY_KEY = 5
 _IMAGES_FOR_VALIDATION = 4
 
 
@@ -118,10 +116,7 @@ def _options(given: dict[str, Any]) -> Options:
 def _cache_key(contents: Contents, options: Options) -> str:
     """Files keep their folder through edits. An iterable has only its content to be known by."""
     if contents.key:
-        given = [*astuple(replace(options, images=None))]
-        while len(given) > _OPTIONS_IN_EVERY_KEY and given[-1] is None:
-            given.pop()
-        return digest([contents.key, given])[:16]
+        return digest([contents.key, astuple(replace(options, images=None))])[:16]
     examples = (
         (e.name, e.image_id, e.captions, e.split, e.path, e.size, e.changed)
         for e in contents.examples

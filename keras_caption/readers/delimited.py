@@ -52,7 +52,7 @@ _QUOTED_LINES = re.compile(
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[,;]*')
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     """How a table is written. It is certain if a known header or photos' names bear it out."""
 
     separator: str
@@ -62,24 +62,24 @@ class Layout(NamedTuple):
     is_certain: bool
 
 
-def sniff(text: str, options: Options | None = None) -> Layout | None:
+def sniff(text: str, options: Options | None = None) -> Dialect | None:
     """The separator that gives a known header, or else the most cells that name a photo."""
-    head, options, layouts = text[:_CHARACTERS_SAMPLED], options or Options(), []
+    head, options, dialects = text[:_CHARACTERS_SAMPLED], options or Options(), []
     for separator in "\t|;,":
         if rows := list(itertools.islice(_rows(head, separator), _ROWS_SAMPLED)):
             header, start, is_certain = find_start([row for _, row in rows], options)
             sample = [row for _, row in rows[start:]]
             if is_certain or (sample and all(len(row) > 1 for row in sample)):
                 line = rows[start][0] if sample else rows[-1][0] + 1
-                layouts.append(Layout(separator, header, line, sample, is_certain))
+                dialects.append(Dialect(separator, header, line, sample, is_certain))
 
-    def evidence(layout: Layout) -> tuple[bool, int, bool, bool]:
-        named = sum(len(row) > 1 and any(map(names_a_photo, row)) for row in layout.sample)
+    def evidence(dialect: Dialect) -> tuple[bool, int, bool, bool]:
+        named = sum(len(row) > 1 and any(map(names_a_photo, row)) for row in dialect.sample)
         # A single column comes from a spreadsheet that quotes commas.
-        is_likely = len(layout.header) > (layout.separator != ",")
-        return _is_known_header(layout.header, options), named, layout.is_certain, is_likely
+        is_likely = len(dialect.header) > (dialect.separator != ",")
+        return _is_known_header(dialect.header, options), named, dialect.is_certain, is_likely
 
-    return max(layouts, key=evidence, default=None)
+    return max(dialects, key=evidence, default=None)
 
 
 def find_start(rows: Sequence[Row], options: Options) -> tuple[Row, int, bool]:
@@ -124,27 +124,27 @@ def grid_table(path: Path, header: Row, rows: Iterable[tuple[str, Row]], name: s
 def text_table(text: str, path: Path, options: Options, photos: bool) -> Table:
     """Tries the forms that leave the least doubt first. Without `photos`, plain lines are one."""
     sample = [line for _, line in _lines(text.lstrip()[: _CHARACTERS_SAMPLED // 10]) if line]
-    layout, is_table = sniff(text, options), photos or content_suffix(path) in (".csv", ".tsv")
-    if layout and not is_table and layout.header and layout.header[0] not in sample[0]:
-        layout = None  # Among plain captions, one may look like a header.
+    dialect, is_table = sniff(text, options), photos or content_suffix(path) in (".csv", ".tsv")
+    if dialect and not is_table and dialect.header and dialect.header[0] not in sample[0]:
+        dialect = None  # Among plain captions, one may look like a header.
 
     def fits(form: re.Pattern[str]) -> bool:
         return 2 * sum(bool(form.match(line)) for line in sample) >= len(sample)
 
     # A token file has no header and no third column.
-    has_more = layout and (layout.header or all(line.count("\t") > 1 for line in sample))
+    has_more = dialect and (dialect.header or all(line.count("\t") > 1 for line in sample))
     if fits(_NUMBERED) and not has_more:
         return _line_table(text, path, [_NUMBERED, _NAMED], "image")
-    if layout and layout.is_certain:
-        return _delimited_table(text, layout, path)
+    if dialect and dialect.is_certain:
+        return _delimited_table(text, dialect, path)
     if fits(_NAMED):
         return _line_table(text, path, [_NAMED], "image")
     if photos and fits(_ONLY_A_NAME):
         return _line_table(text, path, [_ONLY_A_NAME], KEY)
-    if photos and fits(_IDENTIFIED) and (_IDENTIFIED.match(sample[0]) or not layout):
+    if photos and fits(_IDENTIFIED) and (_IDENTIFIED.match(sample[0]) or not dialect):
         return _line_table(text, path, [_IDENTIFIED], KEY)
-    if layout and (is_table or layout.separator == "\t"):
-        return _delimited_table(text, layout, path)
+    if dialect and (is_table or dialect.separator == "\t"):
+        return _delimited_table(text, dialect, path)
     if photos:
         raise NotAnnotations(
             f"{path} has no image and caption columns; it begins {sample[0]!r:.80}. Give it the "
@@ -189,21 +189,21 @@ def _trimmed(row: Row) -> Row:
     return row[:end]
 
 
-def _delimited_table(text: str, layout: Layout, path: Path) -> Table:
-    separator, width = layout.separator, len(_trimmed(layout.header)) or 2
+def _delimited_table(text: str, dialect: Dialect, path: Path) -> Table:
+    separator, width = dialect.separator, len(_trimmed(dialect.header)) or 2
     # Blanking what precedes the data keeps the line numbers, and a title's quotes out.
-    *above, data = (text + "\n").split("\n", layout.first_line - 1)
+    *above, data = (text + "\n").split("\n", dialect.first_line - 1)
     try:
         rows = _checked_rows("\n" * len(above) + data, separator)
     except csv.Error as error:
-        raise (CaptionError if layout.is_certain else NotAnnotations)(
+        raise (CaptionError if dialect.is_certain else NotAnnotations)(
             f"{path}, {error}: a quote is out of place or a cell is far too long. Put the whole "
             'cell in quotes and double those inside it: "a ""big"" dog".'
         ) from None
     overflows: dict[bool, str] = {}
     for line, row in rows:
         last, *extra = _trimmed(row)[width - 1 :] or [""]
-        is_beyond = len(_trimmed(row)) > len(layout.header) > 0
+        is_beyond = len(_trimmed(row)) > len(dialect.header) > 0
         # Prose has a space after its commas, and a table has none.
         is_prose = separator in ",;" and all(cell.startswith(" ") for cell in extra)
         is_prose &= is_beyond or not last.startswith(" ")
@@ -211,7 +211,7 @@ def _delimited_table(text: str, layout: Layout, path: Path) -> Table:
             problem = f"line {line}: the row has {width + len(extra)} cells instead of {width}"
             overflows.setdefault(is_prose, problem)
             row[width - 1 :] = [separator.join([last, *extra])] if is_prose else [last, *extra]
-    table = grid_table(path, layout.header, ((f"line {line}", row) for line, row in rows))
+    table = grid_table(path, dialect.header, ((f"line {line}", row) for line, row in rows))
     if overflows:
         advice = f"Put quotes around a text with {separator!r}, or give each column a header."
         joined = table.fields[width - 1] if min(overflows) else None

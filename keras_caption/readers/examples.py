@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.annotations import Annotations, Item, select
+from keras_caption.readers.annotations import Annotations, Mention, select
 from keras_caption.readers.columns import listed, photo_by_name, sample_fields
 from keras_caption.readers.conventions import leaf, split_within
 from keras_caption.readers.discovery import Search
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 MAX_CAPTION_CHARACTERS = 2000
 
 _SHOWN = 6
-_Mention = tuple[Annotations, Item]
+_InTable = tuple[Annotations, Mention]
 
 
 @collector_paused()
@@ -58,7 +58,7 @@ def read_source(
     mentions = [(each, item) for each in tables for item in each.items if item.path]
     split_by_photo_paths([item for _, item in mentions], photos.top)
     skipped = list({item: None for each in tables for item in each.skipped})
-    by_path: dict[str, list[_Mention]] = defaultdict(list)
+    by_path: dict[str, list[_InTable]] = defaultdict(list)
     for each, item in mentions:
         by_path[item.path or ""].append((each, item))
     examples = [_example(group, skipped, tables, source) for group in by_path.values()]
@@ -86,12 +86,13 @@ def with_checked_captions(
         elif not captions:
             skipped.append(Skipped(example.name, "The image has no caption."))
         if captions:
-            kept.append(replace(example, captions=captions))
+            is_same = captions == example.captions
+            kept.append(example if is_same else replace(example, captions=captions))
     return kept
 
 
 def _example(
-    mentions: list[_Mention], skipped: list[Skipped], tables: Sequence[Annotations], source: Path
+    mentions: list[_InTable], skipped: list[Skipped], tables: Sequence[Annotations], source: Path
 ) -> Example:
     """One photo from all that mention it. If it is trained on, it is never tested on."""
     split = min((item.split for _, item in mentions), key=[*SPLITS, None].index)
@@ -141,7 +142,7 @@ def _with_distinct_names(examples: list[Example]) -> list[Example]:
     return [replace(e, image_id=e.name) if ids[e.split, e.image_id] > 1 else e for e in examples]
 
 
-def _grouped(examples: list[Example], mentions: Sequence[_Mention]) -> list[Example]:
+def _grouped(examples: list[Example], mentions: Sequence[_InTable]) -> list[Example]:
     """Photos that share a row, also by way of a third, become a group that has one split."""
     rows: dict[object, str | None] = {}
     groups: dict[str | None, set[str | None]] = {}

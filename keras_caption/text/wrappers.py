@@ -34,7 +34,7 @@ _LETTER_ESCAPES = re.compile(r"(?:\\u[\dA-Fa-f]{4})+")
 _MARKER = re.compile(
     r"<\|(?:im_end|im_start|eot_id|end|(?:start|begin|end)_?of_?text|image\w*|vision_\w+)\|>"
     r"|</?s>|<(?:start|end|[bes]os|pad|image|end_of_(?:turn|utterance)|fake_token_around_image"
-    r"|global-img|grounding|row_\d_col_\d|(?:more_)?(?:detailed_)?caption)>|<think>(?s:.*?)</think>"
+    r"|global-img|grounding|row_\d_col_\d|(?:more_)?(?:detailed_)?caption)>|\A\s*<think>(?s:.*?)</think>"
     r"|\[(?:cls|sep|[bes]os|start|end|pad)\]|\b(?:startseq|endseq)\b",
     re.IGNORECASE,
 )
@@ -63,7 +63,7 @@ _HTML = re.compile(
 )
 _HTML_TAG = re.compile(
     rf"(</?(?:{_INLINE_TAGS})(?:\s[^<>]*)?>|\[/?(?:[biu]|url(?:=[^\[\]]*)?)\])|<!\[CDATA\[|\]\]>"
-    r"|<!--.{0,5000}?-->|<(script|style)\b.{0,5000}?</\2>|<[/!]?[a-z][^<>]*>",
+    r"|<!--[^<>]*-->|<(script|style)\b[^<]*</\2>|<[/!]?[a-z][^<>]*>",
     re.IGNORECASE | re.DOTALL,
 )
 _ENTITY = re.compile(r"&(?:amp;)*(?:[A-Za-z]\w{1,10}|#\d{1,7}|#x[\dA-Fa-f]{1,6});")
