@@ -81,7 +81,7 @@ class _SelfAttending(keras.Layer):
         queries, keys, values = tf.split(inputs, 3, axis=-1)
         if cache is not None:
             keys, values = cache[0] + run.slot * keys, cache[1] + run.slot * values
-        mixed, _ = _attend(queries, (keys, values), self.heads, run.visible)
+        mixed, _ = attend(queries, (keys, values), self.heads, run.visible)
         return self.self_output(run.layout.tokens(mixed)), (keys, values)
 
 
@@ -107,7 +107,7 @@ class Block(_SelfAttending):
         words += dropout(mixed, self.rate, run.noise)
         # All of an image's lanes and steps query its one set of keys.
         queries = run.layout.by_image(self.image_query(self.norms[1](words)))
-        seen, attention = _attend(queries, image, self.heads)
+        seen, attention = attend(queries, image, self.heads)
         words += dropout(self.image_output(run.layout.tokens(seen)), self.rate, run.noise)
         widened = tf.nn.relu(self.widen(self.norms[2](words)))
         return words + dropout(self.narrow(widened), self.rate, run.noise), cache, attention
@@ -140,7 +140,7 @@ def layer_norm(width: int) -> keras.Layer:
     return layer
 
 
-def _attend(
+def attend(
     queries: tf.Tensor, seen: KeysAndValues, heads: int, visible: tf.Tensor | None = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`[batch, queries, width]` over `[batch, keys, width]`, and the heads' mean weights."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -14,6 +15,7 @@ from keras_caption.encoders.registry import DEFAULT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Context, Decoder, Extras, Feed, Sizes
 from keras_caption.layers.features import Features
+from keras_caption.layers.grid_branch import GridBranch
 from keras_caption.layers.linear import Linear
 from keras_caption.layers.noise import Noise, dropout
 from keras_caption.layers.shapes import shape_of
@@ -33,25 +35,37 @@ _MAX_LAYERS = 48
 
 
 class TransformerDecoder(Decoder):
-    """Attends to the grid. Without one, the summary joins each word and each feed-forward layer."""
+    """Attends to the grid. Without one, the summary joins each word and each feed-forward layer.
 
-    def __init__(self, sizes: Sizes, num_layers: int, num_heads: int, backward: bool):
-        super().__init__(sizes, backward)
-        self.attends = sizes.locations > 0
+    With `grid_branch` it is of the second kind, and needs no grid, but uses one that is there.
+    """
+
+    def __init__(
+        self, sizes: Sizes, num_layers: int, num_heads: int, backward: bool, grid_branch: bool
+    ):
+        super().__init__(replace(sizes, locations=0) if grid_branch else sizes, backward)
+        self.attends = self.sizes.locations > 0
         if self.attends:
             self.location = Linear(sizes.channels, sizes.embedding)
         self.whole = Linear(sizes.channels, sizes.embedding)
         block = Block if self.attends else SummaryBlock
         self.blocks = [block(sizes, num_heads) for _ in range(num_layers)]
         self.norm = layer_norm(sizes.embedding)
+        self.branch = None
+        if grid_branch:  # Last, so that the other weights keep their places.
+            widths = sizes.locations, sizes.channels, sizes.embedding
+            self.branch = GridBranch(*widths, num_layers, num_heads)
 
     def read(self, features: Features, noise: Noise | None) -> Context:
         image = dropout(features.summary, self.sizes.dropout / 2, noise)
         whole = self.whole(image)
-        if features.grid is not None:
+        if self.attends:
             grid = dropout(features.grid, self.sizes.dropout / 2, noise)
             image = tf.nn.relu(self.location(grid)) + whole[:, None]
-        return {"whole": whole, "image": [block.read(image) for block in self.blocks]}
+        context = {"whole": whole, "image": [block.read(image) for block in self.blocks]}
+        if self.branch and features.grid is not None:
+            context["grid"] = self.branch.read(features.grid, self.sizes.dropout / 2, noise)
+        return context
 
     def start(self, context: Context, lanes: int, length: Any, noise: Noise | None) -> State:
         images = shape_of(context["whole"])[0]
@@ -70,9 +84,9 @@ class TransformerDecoder(Decoder):
         run = Pass(TokenLayout(images, lanes, 1), tf.range(length) <= time, noise, slot)
         words = self._inputs(embedded + self._positions(time[None]), context, run.layout)
         caches, maps = [], []
-        for block, image, cache in zip(self.blocks, context["image"], state["cache"], strict=True):
+        for index, cache in enumerate(state["cache"]):
             keys, values = (tf.reshape(part, [images * lanes, length, width]) for part in cache)
-            words, cache, attention = block.run(words, image, run, (keys, values))
+            words, cache, attention = self._block(index, words, context, run, (keys, values))
             caches.append(tuple(tf.reshape(part, shape) for part in cache))
             maps.append(attention)
         extras = {"attention": tf.add_n(maps) / len(maps)} if self.attends else {}
@@ -94,13 +108,22 @@ class TransformerDecoder(Decoder):
         run = Pass(TokenLayout(images, lanes, length, mask), times <= times[:, None], noise)
         placed = tf.transpose(embedded, [1, 2, 0, 3]) + self._positions(times)
         words = self._inputs(placed, context, run.layout)
-        for block, image in zip(self.blocks, context["image"], strict=True):
-            words, _, _ = block.run(words, image, run)
+        for index in range(len(self.blocks)):
+            words, _, _ = self._block(index, words, context, run)
         hidden = tf.transpose(run.layout.by_caption(self.norm(words)), [1, 0, 2])
         return tf.reshape(hidden, shape_of(embedded)), {}
 
     def readout(self, hidden: tf.Tensor, noise: Noise | None) -> tf.Tensor:
         return dropout(hidden, self.sizes.dropout / 2, noise)
+
+    def _block(
+        self, index: int, words: tf.Tensor, context: Context, run: Pass, cache: Any = None
+    ) -> tuple[tf.Tensor, Any, tf.Tensor | None]:
+        words, cache, attention = self.blocks[index].run(words, context["image"][index], run, cache)
+        if self.branch and "grid" in context:
+            seen = self.branch.look(index, words, context["grid"][index], run)
+            words += dropout(seen, self.sizes.dropout / 2, run.noise)
+        return words, cache, attention
 
     def _inputs(self, placed: tf.Tensor, context: Context, layout: TokenLayout) -> tf.Tensor:
         words = layout.tokens(placed)
@@ -154,4 +177,5 @@ class TransformerCaptioner(Captioner):
                 f"num_heads ({heads}) must divide embedding_dim ({sizes.embedding})."
             )
         directions = (False, True) if options["bidirectional"] else (False,)
-        return [TransformerDecoder(sizes, layers, heads, backward) for backward in directions]
+        branch = options.get("grid_branch", False)  # Only `extended` sets it.
+        return [TransformerDecoder(sizes, layers, heads, each, branch) for each in directions]
