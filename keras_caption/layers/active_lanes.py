@@ -26,6 +26,11 @@ Operands = tuple[Linear, list[tf.Tensor]]  # a layer, and `_product`'s arguments
 _IN_USE: ContextVar[ActiveLanes | None] = ContextVar("active_lanes", default=None)
 
 
+def pays_off() -> bool:
+    """Only on a CPU. Shapes that change at every step make an accelerator wait for its host."""
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+
+
 def active_lanes(values: tf.Tensor) -> ActiveLanes | None:
     """The lanes that count in `values` `[images, lanes, width]`, inside a step of training."""
     active = _IN_USE.get()

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_caption.layers.active_lanes import ActiveLanes, GradientSlots
+from keras_caption.layers.active_lanes import ActiveLanes, GradientSlots, pays_off
 from keras_caption.layers.noise import Noise
 from keras_caption.layers.shapes import shape_of
 
@@ -28,6 +28,7 @@ def run_steps(
     """Each step's hidden and extras, stacked. Layers may skip the lanes where `real` is false."""
     length = shape_of(embedded)[0]
     inputs = tf.TensorArray(embedded.dtype, length).unstack(embedded)
+    real = real if pays_off() else None
     slots = None if real is None else _slots_for(step, embedded[0], state, noise, real)
 
     def step_at(time: Any, word: tf.Tensor, state: Any, stacks: Any, noise: Noise | None) -> Any:

@@ -55,7 +55,13 @@ from keras_caption.training.objectives import Inputs, Meters, objective_of, vali
 from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
 from keras_caption.training.rehearsal import Rehearsal
 from keras_caption.training.schedules import Clock, ScheduledSampling
-from keras_caption.training.strategies import sum_over_replicas, workers_of
+from keras_caption.training.strategies import (
+    on_own_device,
+    replicated_steps,
+    sum_over_replicas,
+    workers_of,
+)
+from keras_caption.training.teacher_forcing import Outcome
 from keras_caption.training.updates import apply_gradients
 
 if TYPE_CHECKING:
@@ -314,8 +320,7 @@ class Captioner(keras.Model):
             )
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
-            between_workers = workers_of(self.distribute_strategy).count > 1
-            self.meters = Meters(self.objective.metric_names, between_workers)
+            self.meters = Meters(self.objective.metric_names)
 
     def dataset_spec(self) -> DatasetSpec:
         """What `data.dataset` has to know of this model."""
@@ -366,6 +371,20 @@ class Captioner(keras.Model):
             return super().fit(x, y, None, epochs, verbose, run.callbacks, **kwargs)
 
     def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
+        gradients, outcomes = on_own_device(self, self._gradients)(batch)
+        gradients, caption_losses = sum_over_replicas(
+            gradients, [each.caption_losses for each in outcomes]
+        )
+        apply_gradients(
+            self.optimizer, gradients, self.trainable_variables, self.recipe, self.backbone
+        )
+        for decoder, total_and_count in zip(self.decoders, caption_losses, strict=True):
+            if total_and_count:
+                decoder.observe(tf.math.divide_no_nan(*total_and_count))
+        self.clock.tick()
+        return self.meters.report(outcomes)
+
+    def _gradients(self, batch: Batch) -> tuple[list[tf.Tensor], list[Outcome]]:
         noise = self.clock.noise(self.seed)
         with tf.GradientTape() as tape:
             given = Inputs(self._features(batch), batch["tokens"], bool(self.jit_compile))
@@ -374,15 +393,7 @@ class Captioner(keras.Model):
             loss = self.optimizer.scale_loss(loss)
         variables = self.trainable_variables
         gradients = tape.gradient(loss, [v.value for v in variables], unconnected_gradients="zero")
-        gradients, caption_losses = sum_over_replicas(
-            list(map(tf.convert_to_tensor, gradients)), [each.caption_losses for each in outcomes]
-        )
-        apply_gradients(self.optimizer, gradients, variables, self.recipe, self.backbone)
-        for decoder, total_and_count in zip(self.decoders, caption_losses, strict=True):
-            if total_and_count:
-                decoder.observe(tf.math.divide_no_nan(*total_and_count))
-        self.clock.tick()
-        return self.meters.report(outcomes)
+        return list(map(tf.convert_to_tensor, gradients)), outcomes
 
     def test_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         given = Inputs(self._features(batch), batch["tokens"], bool(self.jit_compile))
@@ -566,6 +577,11 @@ class Captioner(keras.Model):
         self.reset_metrics()
         logs = {name: float(value) for name, value in function(iter([batch])).items()}
         return logs if return_dict else [logs[meter.name] for meter in self.metrics]
+
+    def _make_function(self, step: Callable[[Batch], Any]) -> Callable[[Any], Any]:
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            return replicated_steps(self, step)
+        return super()._make_function(step)
 
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         """Everything is built already, and Keras's attempt fails between workers."""

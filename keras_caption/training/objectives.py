@@ -112,11 +112,9 @@ def validation_outcome(decoder: Decoder, inputs: Inputs, label_smoothing: float)
 class Meters:
     """A plain object, so that none of it goes into the model's file."""
 
-    def __init__(self, training_names: Sequence[str] = (), between_workers: bool = False):
+    def __init__(self, training_names: Sequence[str] = ()):
         self.current = [keras.metrics.Mean(name) for name in training_names]
         self._validation = [keras.metrics.Mean(n) for n in VALIDATION_METRICS if training_names]
-        # Between workers, Keras averages each result along an axis that it has to have.
-        self._shape = [1] if between_workers else []
 
     @contextmanager
     def validating(self) -> Iterator[None]:
@@ -132,4 +130,4 @@ class Meters:
             for name, (total, count) in outcome.reports.items():
                 if name in meters:
                     meters[name].update_state(tf.math.divide_no_nan(total, count), count)
-        return {name: tf.reshape(meter.result(), self._shape) for name, meter in meters.items()}
+        return {name: meter.result() for name, meter in meters.items()}

@@ -25,7 +25,8 @@ class Clock:
     def __init__(self) -> None:
         self.epoch = 0
         self.interrupted = False  # whether the last run broke off
-        self._values = tf.Variable([0, 0, 1, 1], trainable=False)  # epoch, step, epochs, steps
+        # Epoch, step, epochs, steps. A GPU would keep int32 on the host, where XLA cannot read it.
+        self._values = tf.Variable([0, 0, 1, 1], trainable=False, dtype=tf.int64)
 
     def begin_epoch(self, epoch: int, epochs: int, steps: int) -> None:
         self.epoch = epoch
@@ -49,7 +50,7 @@ class Clock:
 
     def noise(self, seed: int) -> Noise:
         """Different for every seed, epoch, step and replica."""
-        epoch, step, _, _ = tf.unstack(tf.identity(self._values))
+        epoch, step, _, _ = tf.unstack(tf.cast(self._values, tf.int32))
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
         first, second = np.random.default_rng(seed).integers(2**29, size=2).tolist()
         return Noise(tf.stack([first + epoch * 2**20 + step, second + replica * 2**20]))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_caption.data.spec import Workers
@@ -39,6 +42,40 @@ def workers_of(strategy: tf.distribute.Strategy) -> Workers:
         return Workers(replicas=replicas)
     index = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
     return Workers(chiefs + workers, index, replicas)
+
+
+def replicated_steps(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """In place of Keras's function from an iterator to logs, where there are several replicas.
+
+    Keras would give all replicas to XLA as one program, and put several steps into a loop of the
+    graph. Replicas cannot exchange gradients in either.
+    """
+    strategy = model.distribute_strategy
+
+    def one_step(batch: Any) -> dict[str, tf.Tensor]:
+        logs = strategy.run(step, (batch,))
+        return {name: strategy.reduce("MEAN", value, axis=None) for name, value in logs.items()}
+
+    traced = tf.function(one_step, autograph=False, reduce_retracing=True)
+
+    def steps(batches: Any) -> dict[str, tf.Tensor]:
+        run, logs = one_step if model.run_eagerly else traced, None
+        if hasattr(batches, "element_spec") and not model.run_eagerly:
+            run = traced.get_concrete_function(batches.element_spec)  # for captions of any length
+        for batch in itertools.islice(batches, model.steps_per_execution):
+            logs = run(batch)
+        if logs is None:
+            raise StopIteration
+        return logs
+
+    return steps
+
+
+def on_own_device(model: keras.Model, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The part of a step that exchanges nothing, which is all that XLA gets of several replicas."""
+    if model.jit_compile and model.distribute_strategy.num_replicas_in_sync > 1:
+        return tf.function(work, autograph=False, jit_compile=True)
+    return work
 
 
 def sum_over_replicas(gradients: list[tf.Tensor], values: Any) -> tuple[list[tf.Tensor], Any]:

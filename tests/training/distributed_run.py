@@ -11,12 +11,18 @@ import keras_caption as kc
 from keras_caption.training.strategies import choose_strategy
 from tests import support
 
+# Three does not divide an epoch's batches.
+HABITS = {
+    "xla": {"jit_compile": True, "steps_per_execution": 2},
+    "steps": {"steps_per_execution": 3},
+}
 
-def exact(data, strategy):
+
+def exact(data, strategy, **options):
     """No randomness, a short last batch, and a clip so low that it acts on every step."""
     with strategy.scope():
         model = support.tiny_model("soft", data.vocabulary)
-        model.compile(keras.optimizers.SGD(1.0, momentum=0.5, global_clipnorm=0.1))
+        model.compile(keras.optimizers.SGD(1.0, momentum=0.5, global_clipnorm=0.1), **options)
     dataset = data.dataset("train", model, batch_size=5)
     history = model.fit(dataset, validation_data=dataset, epochs=2, verbose=0).history
     weights = np.concatenate([np.ravel(weight.numpy()) for weight in model.trainable_weights])
@@ -39,7 +45,7 @@ def noisy(data, strategy, folder):
 
 def main():
     mode, source, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-    if mode == "mirrored":
+    if mode != "workers":
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
@@ -49,4 +55,7 @@ def main():
         strategy = choose_strategy()
     assert strategy.num_replicas_in_sync == 2
     data = kc.prepare(source)
+    if mode in HABITS:
+        np.savez(folder.with_suffix(".npz"), **exact(data, strategy, **HABITS[mode]))
+        return
     np.savez(folder.with_suffix(".npz"), **exact(data, strategy), **noisy(data, strategy, folder))

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,7 +7,7 @@ import keras_caption as kc
 from keras_caption.data import shards
 from keras_caption.training.strategies import choose_strategy
 from tests import support
-from tests.training.distributed_run import exact
+from tests.training.distributed_run import HABITS, exact
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +36,13 @@ def run(mode, data, folder, **environment):
     return np.load(folder.with_suffix(".npz"))
 
 
-def check(result, one_device):
+def check_weights(result, one_device):
     np.testing.assert_allclose(result["weights"], one_device["weights"], atol=2e-5)
     np.testing.assert_allclose(result["losses"], one_device["losses"], rtol=1e-4)
+
+
+def check(result, one_device):
+    check_weights(result, one_device)
     assert result["noisy_losses"][-1] < 0.9 * result["noisy_losses"][0]
     assert result["baselines"][0] > 0
 
@@ -48,6 +53,44 @@ def test_two_devices_match_one(data, one_device, tmp_path):
     check(result, one_device)
     assert result["baselines"][0] == result["baselines"][1]
     assert kc.load(tmp_path / "run" / "best.keras").architecture == "hard"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("habit", HABITS)
+def test_xla_and_several_steps_at_once_match_one_device(habit, data, one_device, tmp_path):
+    check_weights(run(habit, data, tmp_path / "run"), one_device)
+
+
+@pytest.mark.parametrize("architecture", ["hard", "transformer"])
+def test_no_variable_is_int32_which_a_gpu_would_keep_on_the_host(architecture, data):
+    made = []
+
+    def note(create, **arguments):
+        made.append(create(**arguments))
+        return made[-1]
+
+    with tf.variable_creator_scope(note):
+        model = support.tiny_model(architecture, data.vocabulary)
+        model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()))
+    assert len(made) > len(model.weights)
+    assert tf.int32 not in {variable.dtype for variable in made}
+
+
+@pytest.mark.parametrize("kinds", [["CPU"], ["CPU", "GPU"]])
+def test_shapes_change_within_the_time_loop_only_on_a_cpu(kinds, data, monkeypatch):
+    devices = [tf.config.PhysicalDevice(kind, kind) for kind in kinds]
+    model = support.tiny_model("nic", data.vocabulary)
+    (decoder,), features = model.decoders, model.standardize(tf.zeros([1, 5, 16]))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda: devices)
+
+    @tf.function
+    def unroll(real):
+        return decoder.unroll(
+            tf.ones([3, 1, 2, 32]), decoder.read(features, None), None, None, real
+        )
+
+    graph = unroll.get_concrete_function(tf.TensorSpec([3, 1, 2], tf.bool)).graph
+    assert any(each.type == "Where" for each in graph.get_operations()) == (kinds == ["CPU"])
 
 
 @pytest.mark.slow
