@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from keras_caption.errors import CaptionError
 from keras_caption.text.caption import Caption
-from keras_caption.text.markers import warn_of_markers
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +49,6 @@ def pair(results: Any, references: Any) -> tuple[list[str], list[list[str]]]:
         list(paired.values()),
     )
     _warn_of_copies(captions, wanted_groups)
-    warn_of_markers(captions, "results", "are scored as words")
-    warn_of_markers((group[0] for group in wanted_groups), "references", "are scored as words")
     return captions, wanted_groups
 
 
