@@ -28,8 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         ),
         "encoder": config["arguments"]["encoder"],
         "encoder_stored": config["encoder_stored"],
-        "vocabulary_size": len(config["vocabulary"]["words"]),
-        "tokenizer": config["vocabulary"]["tokenizer"],
+        **_tokens(config),
         "search": config["search"],
         "confidence": bool(config["calibration"]),
         "calibrated": is_calibrated(config),
@@ -47,6 +46,13 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"{name.replace('_', ' ').capitalize() + ':':<17}{_plain(value)}")
     for split, figures in scores.items():
         print(f"\nScores on the {split} split:\n{format_scores(figures)}")
+
+
+def _tokens(config: dict[str, Any]) -> dict[str, Any]:
+    vocabulary = config["vocabulary"]
+    if "words" not in vocabulary:
+        return {"tokenizer": vocabulary["kind"], "lora_rank": config["arguments"]["lora_rank"]}
+    return {"vocabulary_size": len(vocabulary["words"]), "tokenizer": vocabulary["tokenizer"]}
 
 
 def _plain(value: Any) -> str:

@@ -6,6 +6,8 @@ import logging
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import keras
 import tensorflow as tf
@@ -24,11 +26,25 @@ def announce_devices() -> None:
     _warn_of_unused_gpus()
 
 
-def use_bfloat16_if_present() -> None:
-    if networks.has_bfloat16():
-        keras.config.set_dtype_policy("mixed_bfloat16")
-    else:
+@contextmanager
+def precision(policy: str) -> Iterator[None]:
+    """Keras's dtype policy for the models that are made meanwhile."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def policy_for(architecture: str | None, bfloat16: bool | None) -> str:
+    """Unless the user says otherwise, only SmolVLM runs in bfloat16, in which it was made."""
+    wanted = architecture == "smolvlm" if bfloat16 is None else bfloat16
+    if wanted and networks.has_bfloat16():
+        return "mixed_bfloat16"
+    if bfloat16:
         logger.warning("This machine has no bfloat16 instructions, so it stays with float32.")
+    return "float32"
 
 
 def _devices() -> str:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData, require_prepared
 from keras_caption.decoding.generator import IMAGES_AT_ONCE, Explained
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.errors import CaptionError
+from keras_caption.export.exported import Exported, open_export
 from keras_caption.metrics.bootstrap import (
     FEWEST_IMAGES_FOR_A_FIRM_SCORE,
     FEWEST_IMAGES_TO_JUDGE_BY,
@@ -20,9 +22,13 @@ from keras_caption.metrics.bootstrap import (
 )
 from keras_caption.metrics.scorecard import Scorecard, compare
 from keras_caption.models.captioning import Captioning
+from keras_caption.models.config import load
+from keras_caption.presets import model_path
 from keras_caption.storage.files import PathLike
 from keras_caption.storage.manifest import Entry
+from keras_caption.storage.model_file import read_config
 from keras_caption.text.caption import Caption
+from keras_caption.training.devices import policy_for, precision
 from keras_caption.workflows.evaluation_files import (
     check_files,
     read_synonyms,
@@ -38,12 +44,12 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: Captioner,
+    model: Captioner | PathLike,
     data: PreparedData,
     split: str | None = None,
     *,
     ensemble: Captioner | Iterable[Captioner] = (),
-    against: Captioner | None = None,
+    against: Captioner | PathLike | None = None,
     names: tuple[str, str] = ("This model", "the other model"),
     words: Sequence[str] = (),
     synonyms: PathLike | Mapping[str, Iterable[str]] | None = None,
@@ -53,14 +59,15 @@ def evaluate(
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Scores the model's own captions of a split, on coco-caption's scale.
+    """Scores the model's own captions of some photos, on coco-caption's scale.
 
     Args:
+        model: A model, or the path of an export.
         split: A split's name, or `"all"`. By default it is `test`, or else `val`, or else `train`;
             if the data named no splits, all the photos are scored that no model has seen.
         ensemble: More models, which write the captions together with `model`.
-        against: Another model, for the same photos. Adds `against`, which holds its `scores`,
-            the `differences` from them with their intervals, and a `verdict` in words.
+        against: Another model or export. Adds `against`, which holds its `scores` on the same
+            photos, the `differences` from them with their intervals, and a `verdict` in words.
         names: What the verdict, the warnings and the report call `model` and `against`.
         words: The words of one concept; adds `precision`, `recall` and `f_score` for it.
         synonyms: The things whose invention is counted: a file with one thing a line, or a
@@ -69,17 +76,21 @@ def evaluate(
         results: Where to write the captions, as COCO results JSON.
         report: Where to write an HTML page of the photos, captions and scores.
         overwrite: Allows those two to replace a file that `evaluate` did not write.
-        **settings: Search settings, as for `model.caption`. They apply to both models.
+        **settings: Search settings, as for `model.caption`. They apply to both models, and a
+            `prompt` to each that takes one.
     """
     require_prepared(data)
-    if against is not None and not hasattr(against, "caption"):
-        raise CaptionError(f"against must be a model, but is {against!r}. Open it with load().")
+    models = [_opened(each) for each in (model, against) if each is not None]
+    if any(isinstance(each, Exported) for each in models) and (settings or ensemble):
+        raise CaptionError(
+            "An export's search is fixed, so it takes no search settings and no ensemble. Give the "
+            "settings to `export`."
+        )
     synonyms_file = None if isinstance(synonyms, Mapping) else synonyms
     check_files(
         results, report, itertools.chain([synonyms_file], input_files(data.folder)), overwrite
     )
-    others = [] if against is None else [against]
-    members = [model, *others, *(ensemble if isinstance(ensemble, list | tuple) else ())]
+    members = [*models, *map(_opened, ensemble if isinstance(ensemble, list | tuple) else ())]
     data, splits, title, reason = photos_to_score(data, split, list(map(_training_of, members)))
     count = sum(len(data.photos.entries(each)) for each in splits)
     logger.info("%s", f"Scoring {count} images: {title}. {reason}".strip())
@@ -88,15 +99,12 @@ def evaluate(
         "synonyms": read_synonyms(synonyms),
         "meteor": meteor,
     }
-    explain = report is not None and against is None
-    evaluations = [
-        Evaluation.run(
-            names[0], model, data, splits, settings, explain=explain, ensemble=ensemble, **options
-        )
-    ]
+    own, *others = _settings_of_each(models, settings)
+    first: dict[str, Any] = {"explain": report is not None and not others, "ensemble": ensemble}
+    evaluations = [Evaluation.run(names[0], models[0], data, splits, own, **first, **options)]
     scores = evaluations[0].scorecard.scores()
-    if against is not None:
-        evaluations.append(Evaluation.run(names[1], against, data, splits, settings, **options))
+    if others:
+        evaluations.append(Evaluation.run(names[1], models[1], data, splits, others[0], **options))
         seen = len(evaluations[0].trained_on | evaluations[1].trained_on)
         scores["against"] = compare(evaluations[0].scorecard, evaluations[1].scorecard, names, seen)
     warnings = warnings_about(evaluations)
@@ -111,10 +119,35 @@ def evaluate(
     return scores
 
 
-def _training_of(model: Captioner) -> Training:
-    return Training(
-        model.config.training_record, model.metadata.get("trained_on", {}).get("images")
-    )
+def load_for_scoring(model: PathLike | None, bfloat16: bool | None = None) -> Captioner:
+    """In float32, or in bfloat16 if that is asked for or is the model's own precision."""
+    with precision(policy_for(read_config(model_path(model))["architecture"], bfloat16)):
+        return load(model)
+
+
+def _opened(model: Any) -> Captioner | Exported:
+    if hasattr(model, "caption"):
+        return model
+    if exported := isinstance(model, str | os.PathLike) and open_export(model):
+        return exported
+    raise CaptionError(f"{model!r} is neither a model nor an export. Open a model with load().")
+
+
+def _training_of(model: Captioner | Exported) -> Training:
+    if isinstance(model, Exported):
+        return Training(None, model.training_images)
+    images = (model.metadata.get("trained_on") or {}).get("images")
+    return Training(model.config.training_record, images)
+
+
+def _settings_of_each(models: Sequence[Any], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """If no model takes the prompt, all get it, so that the first says why it cannot."""
+    if not settings.get("prompt") or not any(each.vocabulary.takes_prompt for each in models):
+        return [settings] * len(models)
+    return [
+        {**settings, **({} if each.vocabulary.takes_prompt else {"prompt": None})}
+        for each in models
+    ]
 
 
 def write_captions(
@@ -144,7 +177,7 @@ class Evaluation:
     def run(
         cls,
         name: str,
-        model: Captioner,
+        model: Captioner | Exported,
         data: PreparedData,
         splits: Sequence[str],
         settings: Mapping[str, Any],
@@ -153,28 +186,48 @@ class Evaluation:
         ensemble: Captioner | Iterable[Captioner] = (),
         **scoring: Any,
     ) -> Evaluation:
-        captioning, record = Captioning(model, ensemble), model.config.training_record
-        generator, asked = captioning.generator, captioning.generator.settings(**settings)
-        search = replace(asked, sentence=False)  # The spelling must not move a score.
         entries = [entry for split in splits for entry in data.photos.entries(split)]
-        explained: list[Explained] = []
-        captions: list[Caption] = []
-        sentences: list[Caption] = []
-        for features in (
-            each for split in splits for each in captioning.features(data.photos, split)
-        ):
-            if explain and generator.attends:
-                explained += generator.explain(features, search)
-                captions = [each.caption for each in explained]
-            else:
-                captions += [found[0] for found in generator.search(features, search)]
-            if asked.sentence:
-                sentences += [found[0] for found in generator.search(features, asked)]
-        texts, references = [each.text for each in captions], [each.captions for each in entries]
+        if isinstance(model, Exported):
+            photos = itertools.chain.from_iterable(map(data.photos.images, splits))
+            captions = [beam[0] for beam in model.search(photos)]
+            written = _Written(captions, captions, [])
+        else:
+            written = _write(Captioning(model, ensemble), data, splits, settings, explain)
+        texts, references = [each.text for each in written.scored], [e.captions for e in entries]
+        record = _training_of(model).record
         scorecard = Scorecard(texts, references, trained_on=record, **scoring)
-        photos = (digest for split in splits for digest in data.photos.digests(split))
-        seen = record.has_digests(photos).nonzero()[0].tolist() if record else []
-        return cls(name, entries, sentences or captions, explained, scorecard, set(seen))
+        digests = (digest for split in splits for digest in data.photos.digests(split))
+        seen = record.has_digests(digests).nonzero()[0].tolist() if record else []
+        return cls(name, entries, written.shown, written.explained, scorecard, set(seen))
+
+
+class _Written(NamedTuple):
+    scored: list[Caption]  # without the spelling of `sentence`, which must not move a score
+    shown: list[Caption]
+    explained: list[Explained]
+
+
+def _write(
+    captioning: Captioning,
+    data: PreparedData,
+    splits: Sequence[str],
+    settings: Mapping[str, Any],
+    explain: bool,
+) -> _Written:
+    generator, asked = captioning.generator, captioning.generator.settings(**settings)
+    plain, written = replace(asked, sentence=False), _Written([], [], [])
+    for features in (each for split in splits for each in captioning.features(data.photos, split)):
+        if explain and generator.attends:
+            explained = generator.explain(features, plain)
+            written.explained.extend(explained)
+            captions = [each.caption for each in explained]
+        else:
+            captions = [beam[0] for beam in generator.search(features, plain)]
+        written.scored.extend(captions)
+        if asked.sentence:
+            captions = [beam[0] for beam in generator.search(features, asked)]
+        written.shown.extend(captions)
+    return written
 
 
 def warnings_about(evaluations: Sequence[Evaluation]) -> list[str]:

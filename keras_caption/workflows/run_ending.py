@@ -17,7 +17,7 @@ from keras_caption.storage.model_file import is_calibrated, read_config
 from keras_caption.text.english import is_another_language
 from keras_caption.text.tokenizer import count_words
 from keras_caption.training.calibrating import FEWEST_PHOTOS
-from keras_caption.workflows.evaluation import Evaluation
+from keras_caption.workflows.evaluation import Evaluation, load_for_scoring
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _STRAY_WORDS_LISTED = 3
 _EXAMPLES = {"A good caption": 0.75, "A typical one": 0.5, "The poorest": 0.0}
 
 
-def calibrate_run(model_file: Path, data: PreparedData) -> None:
+def calibrate_run(model_file: Path, data: PreparedData, bfloat16: bool | None = None) -> None:
     """Calibrates the saved model's confidence, if the validation split is large enough."""
     if is_calibrated(config := read_config(model_file)):
         return
@@ -39,7 +39,7 @@ def calibrate_run(model_file: Path, data: PreparedData) -> None:
     if data.splits.get("val", 0) < FEWEST_PHOTOS:
         logger.info("%s: calibrating takes %d validation photos.", state, FEWEST_PHOTOS)
         return
-    model = load(model_file)
+    model = load_for_scoring(model_file, bfloat16)
     try:
         model.calibrate(data)
     except CaptionError as error:  # The run itself has succeeded.
@@ -51,8 +51,8 @@ def calibrate_run(model_file: Path, data: PreparedData) -> None:
 def warn_of_old_language(model_file: Path, start: str, data: PreparedData) -> None:
     """Of a model that was given captions in a new language, and still writes the old one."""
     taught = count_words(data.captions("train"))
-    known = set(read_config(model_path(start))["vocabulary"]["words"])
-    if not is_another_language(taught, known) or "train" not in data.splits:
+    known = set(read_config(model_path(start))["vocabulary"].get("words", ()))
+    if not known or not is_another_language(taught, known) or "train" not in data.splits:
         return
     model = load(model_file)
     batches = data.photos.features("train", model.encoder, _PHOTOS_READ_BACK)
@@ -65,7 +65,9 @@ def warn_of_old_language(model_file: Path, start: str, data: PreparedData) -> No
         )
 
 
-def closing_words(model_file: Path, start: str | None, data: PreparedData) -> str:
+def closing_words(
+    model_file: Path, start: str | None, data: PreparedData, bfloat16: bool | None = None
+) -> str:
     """The verdict on a fine-tuned model, and for any model some captions of held-out photos."""
     splits = _held_out(data)
     if not splits:
@@ -75,10 +77,15 @@ def closing_words(model_file: Path, start: str | None, data: PreparedData) -> st
         )
     kept = set(data.photos.entries(splits[0])[:_MOST_PHOTOS_COMPARED])
     some = data.where(kept.__contains__) if len(splits) == 1 else data
-    new = Evaluation.run(str(model_file), load(model_file), some, splits, {})
+    model = load_for_scoring(model_file, bfloat16)
+    new = Evaluation.run(str(model_file), model, some, splits, {})
     if start is None:
         return "\n\n".join(_examples(new, None))
-    old = Evaluation.run(start, load(start), some, splits, {})
+    defaults = model.generator.defaults  # A language model is asked the same as it was trained on.
+    asked = (
+        {"prompt": defaults.prompt, "max_length": defaults.max_length} if defaults.prompt else {}
+    )
+    old = Evaluation.run(start, load_for_scoring(start, bfloat16), some, splits, asked)
     seen = len(new.trained_on | old.trained_on)
     verdict = compare(new.scorecard, old.scorecard, (new.name, old.name), seen)["verdict"]
     return "\n\n".join([verdict, *_examples(new, old)])

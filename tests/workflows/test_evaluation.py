@@ -59,3 +59,12 @@ def test_the_command_replaces_only_its_own_files(evaluate, tmp_path):
     assert evaluate("--results theirs.json --report page.html --overwrite")[0] == 0
     code, printed = evaluate("--results theirs.json --report page.html --against model.keras")
     assert code == 0 and "model.keras and model.keras write the same captions" in printed.out
+
+
+def test_an_export_is_scored_and_compared_like_a_model(evaluate, trained, ball_data):
+    trained("nic").export("device", "tflite")
+    code, printed = evaluate("--model device --against model.keras --split all")
+    assert code == 0 and "device and model.keras write the same captions" in printed.out
+    assert kc.evaluate("device", ball_data, meteor=False)["bleu_4"] == pytest.approx(1)
+    code, printed = evaluate("--model device --beam-width 2")
+    assert code == 1 and "search is fixed" in printed.err
