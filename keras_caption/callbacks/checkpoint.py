@@ -22,7 +22,7 @@ from keras_caption.storage.files import PathLike, atomic_path, locked
 from keras_caption.text.tokens import SPECIAL_TOKENS
 from keras_caption.training.strategies import workers_of
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FILE_NAME = "checkpoint.npz"
 
 # What CaptionScores and Keras's EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember.
@@ -87,7 +87,6 @@ class Checkpoint(ResumingCallback):
         state = {
             "format_version": FORMAT_VERSION,
             "settings": self._settings,
-            "former_defaults": self._state.get("former_defaults", {}),
             "splitting": self._state.get("splitting"),
             "epochs_done": epoch + 1,
             "stopped": bool(self.model.stop_training),
@@ -104,10 +103,6 @@ class Checkpoint(ResumingCallback):
             ) from error
 
     def _accept(self, model: keras.Model) -> None:
-        """A run keeps the defaults that it began with, for the arguments that were left out."""
-        former = self._state["former_defaults"]
-        kept = {name: former[name] for name in model.left_to_default if name in former}
-        self._settings.update(kept)
         if changes := _differences(self._state["settings"], self._settings):
             if self._state.get("splitting") and not model.vocabulary.is_lower_case:
                 changes.append("it needs Vocabulary.from_captions(..., lowercase=True)")
@@ -116,8 +111,6 @@ class Checkpoint(ResumingCallback):
                 f"{'; '.join(changes)}. Go back to the earlier data and settings, or use a new "
                 "folder. To train a finished model further, start from it with --from."
             )
-        if kept:
-            model.set_loss_weights(**kept)
 
     def _epochs_done(self, epochs: int) -> int:
         done = epochs if self._state["stopped"] else self._state["epochs_done"]
@@ -200,6 +193,7 @@ def model_settings(config: dict[str, Any]) -> dict[str, Any]:
         "architecture": config["architecture"],
         **config["arguments"],
         "the vocabulary": hashlib.sha256(repr(tokens).encode()).hexdigest()[:12],
+        "the prompt": config["search"].get("prompt") or None,
         "the starting model": config["metadata"].get("started_from"),
     }
 

@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="keep --from's captions of other photos; default: only for a model without names",
     )
-    add("--epochs", **count, help="default: 5 to 40, by the amount of data")
+    add("--epochs", **count, help="default: 1 to 40, by the model and the amount of data")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     add = parser.add_argument_group("model").add_argument
@@ -77,7 +77,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=ENCODERS,
         help=f"default: {DEFAULT_ENCODER}, or {TEXT_ENCODER} with --text",
     )
-    add("--grid-size", type=options.whole, metavar="N", help="pool the grid to N by N; 0 drops it")
+    add(
+        "--grid-size",
+        type=options.whole,
+        metavar="N",
+        help="pool the grid to N by N; 0 drops it. A preset gains a grid if the captions need one",
+    )
     add("--embedding-dim", **count, help="default: 256")
     add("--units", **count, help="the LSTMs' width (default: 256)")
     add("--dropout", **number, help="default: 0.3")
@@ -89,6 +94,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="give the output layer its own weights; `learn` then cannot add words",
     )
+
+    add = parser.add_argument_group("with --from smolvlm-256m or smolvlm-500m").add_argument
+    add("--prompt", metavar="TEXT", help="what the model is asked; it is saved with the model")
+    add("--lora-rank", type=options.whole, metavar="N", help="default: 8; 0 trains all weights")
 
     add = parser.add_argument_group("vocabulary").add_argument
     add(
@@ -126,7 +135,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jit-compile", **flag, help="compile the step with XLA")
     add = parser.add_argument_group("precision").add_mutually_exclusive_group().add_argument
     add("--mixed-float16", **flag, help="faster on a recent GPU")
-    add("--bfloat16", **flag, help="train and encode in it, if the CPU or GPU has it")
+    add(
+        "--bfloat16",
+        action=argparse.BooleanOptionalAction,
+        help="train and encode in it, if the CPU or GPU has it (default: only for SmolVLM)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -136,10 +149,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.data is None and not arguments.text:
         raise CaptionError("There is nothing to train on. Give DATA, or captions with --text FILE.")
     require_tensorflow()
-    import keras
-
     from keras_caption.data.prepared import prepare
-    from keras_caption.training.devices import use_bfloat16_if_present
     from keras_caption.training.strategies import choose_strategy, workers_of
     from keras_caption.workflows.run_ending import closing_words
     from keras_caption.workflows.run_folder import MODEL_FILE, check_run_folder
@@ -154,6 +164,8 @@ def run(arguments: argparse.Namespace) -> None:
             arguments, ("architecture", "start_from", "epochs", "batch_size", "patience", "seed")
         ),
         rehearse=arguments.rehearse,
+        **options.given(arguments, ("prompt", "lora_rank", "bfloat16")),
+        float16=bool(arguments.mixed_float16),
         overwrite=arguments.overwrite,
         vocabulary=options.given(arguments, _VOCABULARY),
         model=options.given(arguments, _MODEL),
@@ -161,12 +173,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     source = options.given(arguments, ("text", *options.SOURCE_OPTIONS))
     data = prepare(arguments.data, split="train" if arguments.all_photos else None, **source)
-    if arguments.mixed_float16:
-        keras.config.set_dtype_policy("mixed_float16")
-    if arguments.bfloat16:
-        use_bfloat16_if_present()
     history = train(data, Path(arguments.out), plan, strategy)
-    keras.config.set_dtype_policy("float32")
     if workers_of(strategy).index:
         return
     print(Path(arguments.out, MODEL_FILE))
@@ -174,7 +181,11 @@ def run(arguments: argparse.Namespace) -> None:
         cider, bleu = (100 * scores["val"][name] for name in ("cider", "bleu_4"))
         print(f"Best of {len(history)} epochs: validation CIDEr {cider:.1f}, BLEU-4 {bleu:.1f}")
     if data.splits:
-        print(closing_words(Path(arguments.out, MODEL_FILE), arguments.start_from, data))
+        print(
+            closing_words(
+                Path(arguments.out, MODEL_FILE), arguments.start_from, data, plan.scores_in_bfloat16
+            )
+        )
 
 
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:

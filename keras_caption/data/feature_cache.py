@@ -28,6 +28,7 @@ FORMAT_VERSION = 1
 
 _FRAME_BYTES = 16  # TFRecord's length and checksums around each record
 _XLA_PAYS_FROM = 300  # images
+_LARGEST_REUSED_GRID = 16
 _BRIEF_SECONDS = 1.0  # Work that ends sooner shows no progress bar.
 
 logger = logging.getLogger(__name__)
@@ -39,10 +40,10 @@ class _Wanted(NamedTuple):
     compute: Callable[[int], Iterable[np.ndarray]]  # told how many records are missing in all
 
 
-def feature_folder(encoder: FeatureFunction) -> Path:
+def feature_folder(encoder: FeatureFunction, grid_size: int | None = None) -> Path:
     precision = "-bfloat16" if encoder.in_bfloat16 else ""
     name = Path(encoder.name).name  # A SmolVLM may be named by its folder.
-    return _folder(f"{name}-{encoder.grid_size}-{encoder.fingerprint()}{precision}")
+    return _folder(f"{name}-{grid_size or encoder.grid_size}-{encoder.fingerprint()}{precision}")
 
 
 def cached_features(
@@ -51,12 +52,28 @@ def cached_features(
     """One file per shard, with one record per image. Encodes the shards that have none yet."""
 
     def encode(shard: Shard, missing: int) -> Iterator[np.ndarray]:
+        if not encoder.grid_size and (grids := _with_any_grid(shard, encoder)):
+            return (features[:1] for features in grids)
         return encode_shard(data_folder / shard.file, encoder, missing >= _XLA_PAYS_FROM)
 
     wanted = _per_shard(feature_folder(encoder), shards, encode)
     return _ensure(
         wanted, _float16_bytes(encoder.feature_shape), f"Encoding with {encoder.name}", "image"
     )
+
+
+def _with_any_grid(shard: Shard, encoder: FeatureFunction) -> Iterator[np.ndarray] | None:
+    """The summary is the same beside every grid, so it need not be encoded again."""
+    channels = encoder.feature_shape[1]
+    for side in range(1, _LARGEST_REUSED_GRID + 1):
+        path = feature_folder(encoder, side) / f"{shard.images_digest}.tfrecord"
+        if _is_whole(path, shard.images, _float16_bytes(shape := (1 + side**2, channels))):
+            return read_features([path], shape)
+    return None
+
+
+def _is_whole(path: Path, records: int, value_bytes: int) -> bool:
+    return path.exists() and path.stat().st_size == records * (value_bytes + _FRAME_BYTES)
 
 
 def cached_digests(data_folder: Path, shards: Sequence[Shard]) -> list[bytes]:
@@ -194,12 +211,7 @@ def _ensure(
     wanted: Sequence[_Wanted], value_bytes: int, task: str, unit: str, quiet_seconds: float = 0
 ) -> list[Path]:
     def missing() -> list[_Wanted]:
-        record_bytes = value_bytes + _FRAME_BYTES
-        return [
-            each
-            for each in wanted
-            if not each.path.exists() or each.path.stat().st_size != each.records * record_bytes
-        ]
+        return [each for each in wanted if not _is_whole(each.path, each.records, value_bytes)]
 
     if missing():
         # Workers that share a cache take turns, and the later ones find the work done.

@@ -254,6 +254,8 @@ class Generator:
         lanes = settings.beam_width * states
         traced = self._traced(self.search_graph, (settings, tuple(include)))
         at_once = max(1, min(each.lanes_at_once for each in writing) // lanes)
+        if not self.reads_grid:  # A grid branch takes equal cells for no grid.
+            packed = np.broadcast_to(packed, (len(packed), *self.standardize.feature_shape))
         parts = [
             traced(packed[start : start + at_once].astype(np.float32))
             for start in range(0, len(packed), at_once)

@@ -99,6 +99,10 @@ class Encoder:
         return (1 + self.grid_size**2, self._backbone.layout.channels)
 
     @property
+    def largest_grid(self) -> int:
+        return self._backbone.layout.largest_grid
+
+    @property
     def private_network(self) -> keras.Model | None:
         """The backbone, if no other model shares it. Its weights then belong in the file."""
         return self._backbone.private

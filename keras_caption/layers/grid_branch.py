@@ -29,11 +29,11 @@ class GridBranch(keras.Layer):
     def __init__(self, locations: int, channels: int, width: int, blocks: int, heads: int):
         super().__init__()
         self.heads = heads
-        self.location = _QuickLinear(channels, width)
-        self.places = _Places(locations, width)
-        self.inputs = [_QuickLinear(width, 2 * width) for _ in range(blocks)]
-        self.queries = [_QuickLinear(width, width) for _ in range(blocks)]
-        self.outputs = [_QuickLinear(width, width, use_bias=False) for _ in range(blocks)]
+        self.location = QuickLinear(channels, width)
+        self.places = Places(locations, width)
+        self.inputs = [QuickLinear(width, 2 * width) for _ in range(blocks)]
+        self.queries = [QuickLinear(width, width) for _ in range(blocks)]
+        self.outputs = [QuickLinear(width, width, use_bias=False) for _ in range(blocks)]
         for layer in self.outputs:
             layer.kernel.assign(np.zeros(layer.kernel.shape))
         self.built = True
@@ -62,7 +62,7 @@ class GridBranch(keras.Layer):
         return self.outputs[block](run.layout.tokens(seen))
 
 
-class _QuickLinear(Linear):
+class QuickLinear(Linear):
     def __init__(self, inputs: int, outputs: int, use_bias: bool = True):
         super().__init__(inputs, outputs, use_bias)
         self.kernel.assign(self.kernel / _PACE)
@@ -71,7 +71,7 @@ class _QuickLinear(Linear):
         return _PACE * super().call(values)
 
 
-class _Places(NamedWeights):
+class Places(NamedWeights):
     """Adds to each cell a learned vector for its place."""
 
     def __init__(self, locations: int, width: int):

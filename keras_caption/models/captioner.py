@@ -92,7 +92,6 @@ class Captioner(keras.Model):
     architecture = "custom"
     default_learning_rate = 3e-3
     default_sampling: ScheduledSampling | None = None
-    left_to_default: tuple[str, ...] = ()  # the options whose defaults a checkpoint may overrule
     optimizer: Any
     compiled: bool
 
@@ -451,6 +450,7 @@ class Captioner(keras.Model):
         seed: int | None = None,
         dropout: float | None = None,
         rehearse: bool | None = None,
+        grid_size: int | None = None,
     ) -> Self:
         """An uncompiled copy to fine-tune, which adds the words it lacks. Old ids stay.
 
@@ -458,8 +458,11 @@ class Captioner(keras.Model):
             rehearse: If this model reads only summaries, the copy also trains on this model's
                 captions of photos that it remembers, and so keeps what it knew. By default, only
                 a model without names does. Turn it off for a new domain or language.
+            grid_size: A transformer that reads only summaries gains a grid of this many cells a
+                side; 0 is none. By default, given `data.vocabulary`, some of that data's photos
+                are encoded, and it gains one if the grid helps to predict their captions.
         """
-        return copies.extended(self, vocabulary, rehearse, seed=seed, dropout=dropout)
+        return copies.extended(self, vocabulary, rehearse, grid_size, seed=seed, dropout=dropout)
 
     # Saving and exporting
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import keras
 import numpy as np
 
 from keras_caption.encoders.fingerprint import weight_bytes
+from keras_caption.errors import CaptionError
 from keras_caption.layers.words import Words
 from keras_caption.models.config import Model, built_from, config_of
 from keras_caption.text.english import is_another_language
 from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.training.grid_choice import grids_to_learn_from, standardize_grid
 from keras_caption.training.rehearsal import Rehearsal
 
 
@@ -46,10 +49,26 @@ def _copy_with(
 
 
 def extended(
-    model: Model, vocabulary: Vocabulary, rehearse: bool | None, **arguments: Any
+    model: Model,
+    vocabulary: Vocabulary,
+    rehearse: bool | None,
+    grid_size: int | None = None,
+    **arguments: Any,
 ) -> Model:
-    joined = vocabulary.after(model.vocabulary)
-    twin = _copy_with(model, joined, **arguments)
+    joined, grids = vocabulary.after(model.vocabulary), None
+    if model.architecture == "transformer" and not model.encoder.grid_size:
+        grids = grids_to_learn_from(model.encoder, vocabulary.counted_from, grid_size)
+    elif grid_size not in (None, model.encoder.grid_size):
+        raise CaptionError(
+            f"Fine-tuning keeps the model's grid size, {model.encoder.grid_size}, so it cannot be "
+            f"{grid_size}. Leave that option out, or train a new model."
+        )
+    if grids is None:
+        twin = _copy_with(model, joined, **arguments)
+    else:
+        side = math.isqrt(grids.shape[1] - 1)
+        twin = _copy_with(model, joined, grid_size=side, grid_branch=True, **arguments)
+        standardize_grid(twin.standardize, grids)
     if relatives := joined.relatives(model.vocabulary):
         for decoder in twin.decoders:
             _start_from_relatives(decoder.words, relatives)
@@ -79,8 +98,8 @@ def _start_from_relatives(words: Words, relatives: Mapping[int, tuple[int, float
 
 
 def _copy_weights(old: keras.Layer, new: keras.Layer) -> None:
-    """The rows that only the new layer has keep their first values."""
-    for source, target in zip(old.weights, new.weights, strict=True):
+    """The rows and the last weights that only the new layer has keep their first values."""
+    for source, target in zip(old.weights, new.weights[: len(old.weights)], strict=True):
         value = np.array(target.numpy())
         value[tuple(slice(size) for size in source.shape)] = source.numpy()
         target.assign(value)

@@ -22,9 +22,6 @@ from keras_caption.text.vocabulary import Vocabulary
 
 State = dict[str, Any]
 
-# With more REINFORCE its noise drowns the attention's gradient; with more entropy it stays even.
-_HARD_DEFAULTS = {"reinforce_weight": 0.1, "entropy_weight": 0.001}
-
 
 class AttentionDecoder(Decoder):
     """What both kinds of attention share. They differ in `look` and in their loss terms."""
@@ -156,8 +153,9 @@ class ShowAttendAndTell(Captioner):
         attention: `"soft"` averages the locations; `"hard"` draws one.
         attention_dim: The width of the attention network.
         penalty_weight: Of soft attention's doubly stochastic penalty.
-        reinforce_weight: Of hard attention's REINFORCE term; 0.1 by default.
-        entropy_weight: Of hard attention's entropy bonus; 0.001 by default.
+        reinforce_weight: Of hard attention's REINFORCE term. With more, its noise drowns the
+            attention's gradient.
+        entropy_weight: Of hard attention's entropy bonus. With more, the attention stays even.
         **kwargs: See `Captioner`.
     """
 
@@ -169,31 +167,21 @@ class ShowAttendAndTell(Captioner):
         attention: str = "soft",
         attention_dim: int = 64,
         penalty_weight: float = 0.05,
-        reinforce_weight: float | None = None,
-        entropy_weight: float | None = None,
+        reinforce_weight: float = 0.1,
+        entropy_weight: float = 0.001,
         **kwargs: Any,
     ):
         if attention not in ("soft", "hard"):
             raise CaptionError(f"attention must be 'soft' or 'hard', but is {attention!r}.")
-        hard = {"reinforce_weight": reinforce_weight, "entropy_weight": entropy_weight}
-        defaults = {name: _HARD_DEFAULTS[name] for name, value in hard.items() if value is None}
         options: dict[str, Any] = {
             "attention": attention,
             "attention_dim": attention_dim,
             "penalty_weight": penalty_weight,
-            **hard,
-            **defaults,
+            "reinforce_weight": reinforce_weight,
+            "entropy_weight": entropy_weight,
         }
         super().__init__(vocabulary, encoder, **options, **kwargs)
         self.architecture = attention
-        self.left_to_default = tuple(defaults)
-
-    def set_loss_weights(self, **weights: float) -> None:
-        """For a checkpoint whose run began with other defaults."""
-        self.config.arguments.update(weights)
-        for name, value in weights.items():
-            setattr(self.decoders[0], name, value)
-        self.train_function = None
 
     def make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
         if not sizes.locations:

@@ -42,7 +42,6 @@ _V1_LAYERS = {
 
 # What the settings that a version-1 checkpoint may lack amounted to in its run.
 _V1_IMPLIED_SETTINGS = {"weight_decay": None, "rehearsal": False}
-_V1_HARD_ATTENTION_DEFAULTS = {"reinforce_weight": 1.0, "entropy_weight": 0.01}
 
 
 def model_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -98,9 +97,7 @@ def checkpoint_state(state: dict[str, Any]) -> dict[str, Any]:
         settings.setdefault("bidirectional", False)
     if settings["the data"] is None:  # A derived data set had lost its origin.
         del settings["the data"], settings["batch_size"]
-    former = _V1_HARD_ATTENTION_DEFAULTS if state.get("earlier_defaults", True) else {}
-    kept = {name: value for name, value in former.items() if settings.get(name) == value}
-    return {**state, "settings": settings, "former_defaults": kept, "splitting": 1}
+    return {**state, "settings": settings, "splitting": 1}
 
 
 def vocabulary_options(state: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Standardize
 from keras_caption.metrics.tokenizer import tokenize
 from keras_caption.storage.manifest import read_entries
+from keras_caption.training.strategies import outside_strategy
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def grids_to_learn_from(
     size = min(_GRID_SIZE, encoder.largest_grid) if grid_size is None else grid_size
     if not (data and size and (grid_size or photos >= _FEWEST_PHOTOS)):
         return None
-    features, scenes = _sample(encoder.copy(size), data)
+    bfloat16 = keras.config.dtype_policy().compute_dtype == "bfloat16"
+    features, scenes = outside_strategy(lambda: _sample(encoder.copy(size), data, bfloat16))
     if grid_size is None:
         if gain_from_grid(features, scenes) < _WORTHWHILE_GAIN:
             return None
@@ -71,9 +73,9 @@ def gain_from_grid(features: np.ndarray, scenes: Sequence[Scene]) -> float:
     return 1 - _held_out_error((summary + grid) / 2, shares) / without if without > 1e-9 else 0.0
 
 
-def _sample(encoder: Encoder, data: PreparedData) -> Examples:
+def _sample(encoder: Encoder, data: PreparedData, bfloat16: bool) -> Examples:
     """Only the first shards are encoded, as grids take 50 times the room of summaries."""
-    if keras.config.dtype_policy().compute_dtype == "bfloat16":
+    if bfloat16:
         encoder.prefer_bfloat16()
     shards = data.photos.split("train").shards
     count = 1 + np.searchsorted(np.cumsum([shard.images for shard in shards]), _MOST_PHOTOS)
@@ -97,7 +99,7 @@ def _word_shares(scenes: Sequence[Scene]) -> np.ndarray:
 
 
 def _kernel(features: np.ndarray) -> np.ndarray:
-    """`[photos, photos]`: the products of standardised features, cell by cell, scaled to about 1."""
+    """`[photos, photos]`: products of the standardised features, scaled to a diagonal of 1."""
     centred = features - features.mean(axis=0, dtype=np.float32)
     variance = centred.var(axis=(0, 1))
     flat = (centred / np.sqrt(variance + 0.1 * variance.mean() + 1e-12)).reshape(len(centred), -1)

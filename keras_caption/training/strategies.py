@@ -6,13 +6,16 @@ import itertools
 import json
 import os
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from keras_caption.data.spec import Workers
 from keras_caption.errors import CaptionError
+
+Result = TypeVar("Result")
 
 
 def choose_strategy() -> tf.distribute.Strategy:
@@ -42,6 +45,14 @@ def workers_of(strategy: tf.distribute.Strategy) -> Workers:
         return Workers(replicas=replicas)
     index = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
     return Workers(chiefs + workers, index, replicas)
+
+
+def outside_strategy(work: Callable[[], Result]) -> Result:
+    """For work that must make no mirrored variables. A strategy's scope holds for one thread."""
+    if not tf.distribute.has_strategy():
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def replicated_steps(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:

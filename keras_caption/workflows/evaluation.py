@@ -224,7 +224,7 @@ def _write(
         else:
             captions = [beam[0] for beam in generator.search(features, plain)]
         written.scored.extend(captions)
-        if asked.sentence:
+        if asked.sentence and generator.vocabulary.is_lower_case:
             captions = [beam[0] for beam in generator.search(features, asked)]
         written.shown.extend(captions)
     return written

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,6 @@ from keras_caption.callbacks.checkpoint import FILE_NAME, Checkpoint, read_state
 from keras_caption.callbacks.progress import Progress
 from keras_caption.data.destination import input_files
 from keras_caption.data.prepared import PreparedData
-from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER, TEXT_ENCODER, encoder_spec
 from keras_caption.errors import CaptionError
 from keras_caption.metrics.training_record import record_path, write_record
@@ -30,8 +30,9 @@ from keras_caption.presets.architectures import (
 )
 from keras_caption.storage import migrations
 from keras_caption.storage.files import locked
+from keras_caption.storage.model_file import read_config
 from keras_caption.text.counting import counted
-from keras_caption.training.devices import announce_devices, require_memory
+from keras_caption.training.devices import announce_devices, policy_for, precision, require_memory
 from keras_caption.training.strategies import workers_of
 from keras_caption.workflows.run_ending import calibrate_run, warn_of_old_language
 from keras_caption.workflows.run_folder import (
@@ -42,6 +43,8 @@ from keras_caption.workflows.run_folder import (
     write_curves,
     write_log,
 )
+
+_SMOLVLM = "smolvlm"
 
 
 @dataclass(frozen=True)
@@ -55,35 +58,56 @@ class Plan:
     patience: int | None = None
     seed: int = 0
     rehearse: bool | None = None
+    prompt: str | None = None
+    lora_rank: int | None = None
+    bfloat16: bool | None = None
+    float16: bool = False
     overwrite: bool = False
     vocabulary: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     compile: dict[str, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def start_architecture(self) -> str | None:
+        return self.start_from and read_config(model_path(self.start_from))["architecture"]
+
+    @property
+    def is_second_phase(self) -> bool:
+        return bool(self.compile.get("self_critical")) or "encoder_learning_rate" in self.compile
+
+    @property
+    def scores_in_bfloat16(self) -> bool | None:
+        """A finished model is judged in its usual precision, unless the user turned that off."""
+        return False if self.bfloat16 is False or self.float16 else None
 
 
 def train(
     data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy
 ) -> list[dict[str, float]]:
     """Trains, or carries on, and leaves the best model in the folder. Returns each epoch's logs."""
+    if plan.start_architecture != _SMOLVLM and (plan.prompt or plan.lora_rank is not None):
+        raise CaptionError("--prompt and --lora-rank are for SmolVLM. Add --from smolvlm-256m.")
+    policy = "mixed_float16" if plan.float16 else policy_for(plan.start_architecture, plan.bfloat16)
     if workers_of(strategy).index:
-        return _fit(data, folder, plan, strategy)
+        with precision(policy):
+            return _fit(data, folder, plan, strategy)
     check_run_folder(folder, _inputs(data, plan), plan.overwrite)
     with locked(folder):
-        history = _fit(data, folder, plan, strategy)
+        with precision(policy):
+            history = _fit(data, folder, plan, strategy)
         write_log(folder, history)
         write_curves(folder, history)
-        with float32_policy():  # as the model will be used
-            calibrate_run(folder / MODEL_FILE, data)
-            if plan.start_from:
-                warn_of_old_language(folder / MODEL_FILE, plan.start_from, data)
+        calibrate_run(folder / MODEL_FILE, data, plan.scores_in_bfloat16)
+        if plan.start_from:
+            warn_of_old_language(folder / MODEL_FILE, plan.start_from, data)
     return history
 
 
 def default_epochs(images: int, plan: Plan) -> int:
+    if plan.start_architecture == _SMOLVLM:
+        return 3 if images < 2_000 else 1
     if plan.start_from:
-        if plan.compile.get("self_critical") or "encoder_learning_rate" in plan.compile:
-            return 2
-        return 10 if images < 2_000 else 5
+        return 2 if plan.is_second_phase else 10 if images < 2_000 else 5
     return 40 if images < 100 else 20 if images < 2_000 else 8
 
 
@@ -99,10 +123,11 @@ def _fit(
     epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     checkpoint = Checkpoint(folder / CHECKPOINTS)
     if (file := folder / CHECKPOINTS / FILE_NAME).exists():
-        options = migrations.vocabulary_options(read_state(file))
-        plan = replace(plan, vocabulary={**plan.vocabulary, **options})
+        plan = _as_it_began(plan, read_state(file))
     with strategy.scope():
         model = _continued_model(data, plan) if plan.start_from else _new_model(data, plan)
+        if plan.prompt:
+            model.set_search_defaults(prompt=plan.prompt)
         require_memory(model.count_params())
         model.compile(**plan.compile)
     announce_devices()
@@ -122,6 +147,16 @@ def _fit(
     if is_chief and (validation is None or not is_runs_model(folder / MODEL_FILE)):
         model.save(folder / MODEL_FILE, include_optimizer=False)
     return checkpoint.history
+
+
+def _as_it_began(plan: Plan, state: dict[str, Any]) -> Plan:
+    """What the user cannot or did not choose stays as it was, whatever today's defaults are."""
+    names = ["grid_size"] if plan.start_from else []
+    if not plan.start_from and (plan.architecture or DEFAULT_ARCHITECTURE) in ("soft", "hard"):
+        names = ["reinforce_weight", "entropy_weight"]
+    stored = {name: state["settings"][name] for name in names if name in state["settings"]}
+    vocabulary = {**plan.vocabulary, **migrations.vocabulary_options(state)}
+    return replace(plan, vocabulary=vocabulary, model={**stored, **plan.model})
 
 
 def _hide_scores(epoch: int, logs: dict[str, float]) -> None:
@@ -152,23 +187,29 @@ def _new_model(data: PreparedData, plan: Plan) -> models.Captioner:
 def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
     base = load(plan.start_from)
     _check_bidirectional(plan, base.architecture)
-    have = {
-        "architecture": base.architecture,
-        "tokenizer": base.vocabulary.tokenizer,
-        **base.get_config()["arguments"],
-    }
+    have = {"architecture": base.architecture, **base.get_config()["arguments"]}
+    if base.architecture != _SMOLVLM:
+        have["tokenizer"] = base.vocabulary.tokenizer
     wanted = {"architecture": plan.architecture, **plan.vocabulary, **plan.model}
     for name, value in wanted.items():
-        if name in have and name != "dropout" and value not in (None, have[name]):
+        if name in have.keys() - {"dropout", "grid_size"} and value not in (None, have[name]):
             raise CaptionError(
                 f"--from keeps the model's {name.replace('_', ' ')}, {have[name]}, so it cannot be "
                 f"{value}. Leave that option out, or train without --from."
             )
-    options = {**plan.vocabulary, "tokenizer": base.vocabulary.tokenizer}
-    vocabulary = counted(data.captions("train"), **options)
-    return base.extended(
-        vocabulary, seed=plan.seed, dropout=plan.model.get("dropout"), rehearse=plan.rehearse
+    options = {"seed": plan.seed, "dropout": plan.model.get("dropout"), "rehearse": plan.rehearse}
+    if base.architecture == _SMOLVLM:
+        if plan.vocabulary or wanted.get("grid_size", have["grid_size"]) != have["grid_size"]:
+            raise CaptionError("SmolVLM keeps its own tokens and grid. Leave their options out.")
+        return base.extended(base.vocabulary, lora_rank=plan.lora_rank, **options)  # type: ignore[call-arg]
+    if plan.vocabulary.get("lowercase") and not base.vocabulary.is_lower_case:
+        raise CaptionError("--from keeps the model's capitals. Leave --lowercase out.")
+    vocabulary = counted(
+        data.captions("train"), **{**plan.vocabulary, "tokenizer": have["tokenizer"]}
     )
+    vocabulary.counted_from = data
+    grid_size = plan.model.get("grid_size", have["grid_size"] if plan.is_second_phase else None)
+    return base.extended(vocabulary, grid_size=grid_size, **options)
 
 
 def _check_bidirectional(plan: Plan, architecture: str | None) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.encoders import networks
-from keras_caption.training.devices import use_bfloat16_if_present
+from keras_caption.training.devices import policy_for
 from tests import support
 
 
@@ -18,8 +18,11 @@ def processor(tmp_path, monkeypatch, graph_rewrites):
 
 def test_without_the_instructions_it_stays_with_float32(processor, caplog):
     processor("avx2 avx512f f16c")
-    use_bfloat16_if_present()
-    assert keras.config.dtype_policy().name == "float32" and "no bfloat16" in caplog.text
+    assert policy_for("smolvlm", None) == "float32" and not caplog.text
+    assert policy_for("soft", True) == "float32" and "no bfloat16" in caplog.text
+    processor("avx2 avx512_bf16")
+    assert policy_for("smolvlm", None) == "mixed_bfloat16"
+    assert policy_for("smolvlm", False) == policy_for("soft", None) == "float32"
 
 
 @pytest.mark.slow
@@ -31,7 +34,7 @@ def test_it_trains_and_encodes_in_bfloat16_and_keeps_those_features_apart(
 
     processor("avx2 avx512_bf16")
     exact = features(support.tiny_model("soft", ball_data.vocabulary))
-    use_bfloat16_if_present()
+    keras.config.set_dtype_policy(policy_for("soft", True))
     model = support.tiny_model("soft", ball_data.vocabulary)
     assert 1e-3 < np.abs(features(model) - exact).max() < 0.05
     model.compile(learning_rate=0.02)

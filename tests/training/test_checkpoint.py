@@ -7,6 +7,7 @@ import pytest
 
 import keras_caption as kc
 from keras_caption.callbacks.checkpoint import read_state
+from keras_caption.cli.main import main
 from keras_caption.storage import migrations
 from keras_caption.storage.files import locked
 from keras_caption.text.counting import counted
@@ -96,27 +97,17 @@ def test_an_old_run_says_which_vocabulary_it_needs(data, stored):
 @pytest.mark.slow
 def test_a_run_keeps_the_default_loss_weights_that_it_began_with(data, tmp_path):
     """Stored after one of two epochs, by a release with other defaults."""
-    folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "run")
+    folder = shutil.copytree(support.FIXTURES / "checkpoint-v1-hard", tmp_path / "checkpoints")
 
-    def hard(**options):
-        return support.tiny_model("hard", lower_case(data), embedding_dim=4, units=4, **options)
-
-    def weight_of(model):
-        return model.get_config()["arguments"]["reinforce_weight"]
-
+    model = support.tiny_model("hard", lower_case(data), embedding_dim=4, units=4)
     with pytest.raises(kc.CaptionError, match=r"reinforce_weight was 1\.0 and is now 0\.1"):
-        fit(data, folder, model=hard(reinforce_weight=0.1), epochs=2)
-    model = hard()
-    with pytest.raises(kc.CaptionError, match="run: epochs was 2 and is now 3[.]"):
-        fit(data, folder, model=model, epochs=3)
-    assert weight_of(model) == 0.1
-    _, checkpoint = fit(data, folder, at_step(0, pytest.fail), model=model, epochs=2)
-    assert checkpoint.history[1]["entropy_bonus"] == pytest.approx(-0.01 * np.log(4), rel=1e-3)
-    assert weight_of(model) == weight_of(fit(data, folder, model=hard(), epochs=2)[0]) == 1
-
-    fit(data, tmp_path / "new", model=hard(reinforce_weight=1.0), epochs=1)
-    with pytest.raises(kc.CaptionError, match="reinforce_weight was"):
-        fit(data, tmp_path / "new", model=hard(), epochs=1)
+        fit(data, folder, model=model, epochs=2)
+    options = "--encoder tiny --architecture hard --embedding-dim 4 --units 4 --dropout 0"
+    command = ["train", str(data.folder), "--out", str(tmp_path), "--epochs=2", "--batch-size=3"]
+    assert main([*command, *options.split()]) == 0
+    _, second = read_state(folder / "checkpoint.npz")["history"]
+    assert second["entropy_bonus"] == pytest.approx(-0.01 * np.log(4), rel=1e-3)
+    assert kc.load(tmp_path).get_config()["arguments"]["reinforce_weight"] == 1
 
 
 def test_each_fault_is_named_and_leaves_the_checkpoint(data, ball_data, stored, monkeypatch):
