@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_caption.data.prepared import PreparedData, prepare
+from keras_caption.data.prepared import PhotoSet, PreparedData
 from keras_caption.data.sources import CaptionSource
+from keras_caption.data.writing import resolve_data
 from keras_caption.errors import CaptionError
 from keras_caption.export.exported import Exported
 from keras_caption.export.pipeline import Job
@@ -33,12 +34,11 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, data: PreparedData | CaptionSource, image_size: int) -> Sample:
-        """Validation photos. Those of a source that `prepare` would split are all taken as such."""
+        """The validation photos of prepared data. From a source, others make up the number."""
         count = int(np.clip(_MOST_PIXELS // image_size**2, _ENOUGH_PHOTOS, _MOST_PHOTOS))
         is_prepared = isinstance(data, PreparedData)
-        prepared = data if isinstance(data, PreparedData) else prepare(data)
-        splits = [name for name in ("val", "test", "train") if name in prepared.splits]
-        stored = prepared.photos
+        stored = data.photos if isinstance(data, PreparedData) else PhotoSet(resolve_data(data))
+        splits = [name for name in ("val", "test", "train") if name in stored.manifest.splits]
         pairs = (
             (photo, entry.captions)
             for split in (splits[:1] if is_prepared else splits)
