@@ -82,7 +82,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--beam-width", type=int, metavar="N", help=f"1 is greedy; at most {MAX_BEAM_WIDTH}"
     )
-    group.add_argument("--max-length", type=int, metavar="N", help="the most words in a caption")
+    group.add_argument("--max-length", type=int, metavar="N", help="the most tokens in a caption")
     group.add_argument(
         "--length-penalty", type=float, metavar="X", help="higher prefers longer captions"
     )
@@ -128,6 +128,11 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--start", metavar="TEXT", help="the first words of every caption")
     group.add_argument("--prompt", metavar="TEXT", help="what to ask a language model for")
+    group.add_argument(
+        "--one-sentence",
+        action=argparse.BooleanOptionalAction,
+        help="end each caption at its first full stop",
+    )
     group.add_argument(
         "--sentence",
         action=argparse.BooleanOptionalAction,
