@@ -2,6 +2,7 @@
 "use strict";
 
 const TYPING_PAUSE_MS = 1000;
+const DOUBLE_CLICK_MS = 400;
 
 const byId = (id) => document.getElementById(id);
 const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
@@ -258,7 +259,7 @@ class Card {
       button.addEventListener("click", (event) => {
         if (!event.detail) this.#part(".add-keyword").focus(); // by keyboard
         // The next keyword has moved under the second half of a double click.
-        if (event.detail < 2) this.#save({ add: [], remove: [word] });
+        if (!isSecondClick(event)) this.#save({ add: [], remove: [word] });
       });
       chip.append(button);
       return chip;
@@ -292,6 +293,16 @@ class Card {
     });
     box.querySelector(".choices").replaceChildren(...elements);
   }
+}
+
+let lastClick = null;
+
+/** Firefox counts clicks anew on another element, so `event.detail` does not tell. */
+function isSecondClick(click) {
+  const first = lastClick;
+  lastClick = click;
+  if (!first || !click.detail || click.timeStamp - first.timeStamp > DOUBLE_CLICK_MS) return false;
+  return Math.hypot(click.clientX - first.clientX, click.clientY - first.clientY) < 5;
 }
 
 /** Notes what a box is about to show. Building it again would swallow a click that has begun. */
