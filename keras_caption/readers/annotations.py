@@ -39,7 +39,7 @@ _MAX_PHOTOS_IN_A_ROW = 100
 
 
 @dataclass(slots=True)
-class Mention:
+class PhotoRow:
     """A photo as one record names it, with the texts as they were written.
 
     Attributes:
@@ -126,15 +126,15 @@ class Annotations:
         if self._doubt:
             raise CaptionError(self._doubt)
 
-    def skip(self, item: Mention, reason: str) -> None:
+    def skip(self, item: PhotoRow, reason: str) -> None:
         self.skipped.append(skipped_at(self.table.path, item.place, reason, item.name[:200]))
 
     def _overflow(self, table: Table) -> str:
         problem, joined = table.overflow or ("", None)
         return "" if (joined in self.captions.names if joined else self._is_given) else problem
 
-    def _items(self, table: Table, split: str | None) -> list[Mention]:
-        items: list[Mention] = []
+    def _items(self, table: Table, split: str | None) -> list[PhotoRow]:
+        items: list[PhotoRow] = []
         flags = list(filter(rejecting_values, table.fields))
         origin = "--split" if split else f"the field {listed(self._split.names)}"
         for record in table.records:
@@ -155,7 +155,9 @@ class Annotations:
                 split or self._split.of(record),
             )
             for name in (names[:1] if problem else names) or [""]:
-                items.append(item := Mention(record.place, name, captions, problem, *facts, origin))
+                items.append(
+                    item := PhotoRow(record.place, name, captions, problem, *facts, origin)
+                )
                 if packed := table.packed.get(name):
                     item.path, item.packed = f"/{packed.digest}/{name.rpartition('/')[2]}", packed
         return items
@@ -186,7 +188,7 @@ def _select(
     needs_choice: Callable[[Sequence[Annotations]], bool],
     meant: Callable[[str, Sequence[str]], set[str]],
 ) -> None:
-    rows: dict[str, list[Mention]] = defaultdict(list)
+    rows: dict[str, list[PhotoRow]] = defaultdict(list)
     for item in _usable(tables):
         if (value := getattr(item, kind)) is not None:
             rows[value].append(item)
@@ -207,7 +209,7 @@ def _select(
         logger.info("Left out %d rows of other %ss.", others, kind)
 
 
-def _usable(tables: Sequence[Annotations]) -> list[Mention]:
+def _usable(tables: Sequence[Annotations]) -> list[PhotoRow]:
     return [i for each in tables for i in each.items if i.captions and (i.name or not each.photo)]
 
 

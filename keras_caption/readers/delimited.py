@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from keras_caption.errors import CaptionError
 from keras_caption.readers.cells import Flattener
@@ -230,7 +230,7 @@ def _rows(
     # The reader takes a quote for text if a space comes first.
     if quoted and re.search(rf'{re.escape(separator)} "(?!")', text):
         text = re.sub(rf'("(?:[^"]|"")*+")|({re.escape(separator)}) (?=")', r"\1\2", text)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(text), delimiter=separator, strict=strict, quoting=quoting)
     line = 1
     try:

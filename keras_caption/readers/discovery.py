@@ -105,7 +105,8 @@ class Search:
         files = [p for p in self._files if p in self._wanted or _may_hold_captions(p)]
         files = [path for path in files if path.is_file() and not is_takeout(path)]
         owners = self._owners(files, TEXT_SUFFIXES) | self._owners(files, [".json"])
-        texts, jsons = defaultdict(list), defaultdict(list)
+        texts: dict[str, list[Path]] = defaultdict(list)
+        jsons: dict[str, list[Path]] = defaultdict(list)
         for path in (path for path in owners if path in self._wanted):
             for name in owners[path]:
                 (jsons if path.suffix.lower() == ".json" else texts)[name].append(path)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.annotations import Annotations, Mention, select
+from keras_caption.readers.annotations import Annotations, PhotoRow, select
 from keras_caption.readers.columns import listed, photo_by_name, sample_fields
 from keras_caption.readers.conventions import leaf, split_within
 from keras_caption.readers.discovery import Search
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 MAX_CAPTION_CHARACTERS = 2000
 
 _SHOWN = 6
-_InTable = tuple[Annotations, Mention]
+_InTable = tuple[Annotations, PhotoRow]
 
 
 @collector_paused()
@@ -172,6 +172,7 @@ def _grouped(examples: list[Example], mentions: Sequence[_InTable]) -> list[Exam
 
 
 def _log(tables: Sequence[Annotations], role: str) -> None:
+    tables = [each for each in tables if each.items]  # A file may have only other tasks.
     for each in tables[:_SHOWN]:
         logger.info("Read %s", each.described(role))
     if tables[_SHOWN:]:

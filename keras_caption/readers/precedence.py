@@ -10,7 +10,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.annotations import Annotations, Mention
+from keras_caption.readers.annotations import Annotations, PhotoRow
 from keras_caption.readers.conventions import CaptionName, content_suffix, split_named
 from keras_caption.readers.formats import SHARD_SUFFIXES
 from keras_caption.readers.schema import choices
@@ -121,5 +121,5 @@ def _pattern(path: Path) -> str:
     return re.sub(r"[\da-f]{16}|\d+", "", name) if content_suffix(path) in SHARD_SUFFIXES else name
 
 
-def _mark(item: Mention) -> tuple[str, str]:
+def _mark(item: PhotoRow) -> tuple[str, str]:
     return item.name.rpartition("/")[2].partition(".")[0], " ".join("".join(item.captions).split())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keras_caption.errors import CaptionError
-from keras_caption.readers.annotations import Annotations, Mention
+from keras_caption.readers.annotations import Annotations, PhotoRow
 from keras_caption.readers.columns import choose_photo, choose_split, sample_fields
 from keras_caption.readers.conventions import CaptionName, split_named, split_within
 from keras_caption.readers.lookup import Finder
@@ -72,7 +72,7 @@ class SplitLists:
                 item.split, item.split_origin = "train", "being in no list"
 
 
-def split_by_photo_paths(items: Sequence[Mention], top: Path) -> None:
+def split_by_photo_paths(items: Sequence[PhotoRow], top: Path) -> None:
     """Photos in folders such as train/ and test/, or all with such names, keep those splits."""
     known = {item.path for item in items if item.split}
     open_items = [item for item in items if item.path not in known]

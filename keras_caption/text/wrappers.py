@@ -261,7 +261,7 @@ def _without_prompts(
     for index, text in enumerate(texts):
         if match := _FIRST_SENTENCE.match(text):
             by_sentence[match[0]].append(index)
-    changes = {}
+    changes: dict[int, str] = {}
     for first, indices in by_sentence.items():
         if len(distinct := {texts[index] for index in indices}) >= max(
             2, _STRAY_SHARE * len(texts)
