@@ -9,13 +9,18 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from keras_caption.decoding.forced import outputs_of
 from keras_caption.encoders.fingerprint import weight_bytes
 from keras_caption.errors import CaptionError
+from keras_caption.layers.decoder import Decoder
+from keras_caption.layers.features import Features
 from keras_caption.layers.words import Words
 from keras_caption.models.config import Model, built_from, config_of
 from keras_caption.text.english import is_another_language
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.tokens import END
+from keras_caption.text.vocabulary import Relative, Vocabulary
 from keras_caption.training.grid_choice import grids_to_learn_from, standardize_grid
 from keras_caption.training.rehearsal import Rehearsal
 
@@ -70,8 +75,8 @@ def extended(
         twin = _copy_with(model, joined, grid_size=side, grid_branch=True, **arguments)
         standardize_grid(twin.standardize, grids)
     if relatives := joined.relatives(model.vocabulary):
-        for decoder in twin.decoders:
-            _start_from_relatives(decoder.words, relatives)
+        for old, new in zip(model.decoders, twin.decoders, strict=True):
+            _start_from_relatives(new.words, relatives, _opening_direction(old))
     # By this, a checkpoint tells runs from different starting models apart.
     twin.metadata["started_from"] = f"weights {weight_bytes(model.trainable_weights)[:8]}"
     longest = max(vocabulary.max_length, model.generator.defaults.max_length)
@@ -88,13 +93,29 @@ def extended(
     return twin
 
 
-def _start_from_relatives(words: Words, relatives: Mapping[int, tuple[int, float]]) -> None:
-    """ "Dog" begins with all that the model knows of "dog"."""
-    new, (old, log_shares) = list(relatives), map(list, zip(*relatives.values(), strict=True))
-    for table in (words.embedding, words.kernel, words.bias):
+def _start_from_relatives(
+    words: Words, relatives: Mapping[int, Relative], opening: np.ndarray
+) -> None:
+    """A token such as "Dog" begins with all that the model knows of "dog", and with its place."""
+    new, (old, first, later) = list(relatives), map(np.array, zip(*relatives.values(), strict=True))
+    turn = np.outer(first - later, opening)
+    changes = [(words.kernel, turn), (words.bias, later - turn @ words.mean_output.numpy())]
+    for table, change in changes + [(words.embedding, 0.0)] * (not words.tied):
         rows = table.numpy()
-        rows[new] = rows[old] + (log_shares if table is words.bias else 0)
+        rows[new] = rows[old] + change
         table.assign(rows)
+
+
+def _opening_direction(decoder: Decoder) -> np.ndarray:
+    """Added to a token's row, it raises its logit by 1 more at a caption's start than later."""
+    mean, sizes = decoder.words.mean_output.numpy(), decoder.sizes
+    if decoder.backward or not mean.any():
+        return 0 * mean
+    photos = np.random.default_rng(0).normal(size=(32, 1 + sizes.locations, sizes.channels))
+    features = Features.unpack(tf.constant(photos, decoder.compute_dtype))
+    outputs, _ = outputs_of(decoder, features, tf.fill([len(photos), 1, 1], END))
+    apart = outputs.numpy().astype(np.float32).mean(axis=0) - mean
+    return apart / (apart @ apart)
 
 
 def _copy_weights(old: keras.Layer, new: keras.Layer) -> None:

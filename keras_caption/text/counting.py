@@ -26,6 +26,8 @@ from keras_caption.text.tokens import MAX_CAPTION_TOKENS
 from keras_caption.text.vocabulary import DEFAULT_MAX_WORDS, Vocabulary
 from keras_caption.text.written import WrittenVocabulary, token_of
 
+Counts = collections.Counter[str]
+
 _MANY_CAPTIONS = 20_000
 _USUAL_LENGTH = 99.5  # a percentile
 _ROOM_TO_SPELL = 1.25  # New pictures bring more rare words than the training captions had.
@@ -57,7 +59,7 @@ def _as_written(
     if min_count is None:
         min_count = 2 if len(captions) < _MANY_CAPTIONS else 5
     _check_limits(min_count, max_words)
-    counts = _count_as_written(captions)
+    counts, first_counts = _count_as_written(captions)
     by_count = sorted(counts, key=lambda word: (-counts[word], word))
     frequent = (w for w in by_count if counts[w] >= min_count and not _ALWAYS_SPELLED.search(w))
     words = list(itertools.islice(frequent, max_words))
@@ -66,7 +68,7 @@ def _as_written(
     pieces = _common_pieces(rare, list(known), min_count)[: max_words - len(words)]
     tokens = map(token_of, [*known, *pieces])
     vocabulary = WrittenVocabulary(tokens, tokenizer, style=Style.of(captions))
-    vocabulary.counts = counts
+    vocabulary.counts, vocabulary.first_counts = counts, first_counts
     lengths, _ = vocabulary.measure(captions)
     longest = min(lengths.max() + 2, _ROOM_TO_SPELL * np.percentile(lengths, _USUAL_LENGTH))
     vocabulary.max_length = _as_max_length(longest)
@@ -112,13 +114,14 @@ def _as_max_length(tokens: float) -> int:
     return int(np.clip(np.ceil(tokens), 10, MAX_CAPTION_TOKENS))
 
 
-def _count_as_written(captions: Sequence[str]) -> collections.Counter[str]:
-    """How many captions have each word or sign, with the space before it."""
-    counts: collections.Counter[bytes] = collections.Counter()
+def _count_as_written(captions: Sequence[str]) -> tuple[Counts, Counts]:
+    """How many captions have each word or sign, with the space before it, and begin with it."""
+    counts, first_counts = Counts(), Counts()
     for chunk in in_chunks(captions):
-        rows = words_between_cuts(cut_as_written(chunk)).to_list()
-        counts.update(itertools.chain.from_iterable(map(set, rows)))
-    return collections.Counter({word.decode(): count for word, count in counts.items()})
+        for words in words_between_cuts(cut_as_written(chunk)).to_list():
+            counts.update(map(bytes.decode, set(words)))
+            first_counts.update(map(bytes.decode, words[:1]))
+    return counts, first_counts
 
 
 def _characters(words: Sequence[str]) -> list[str]:
@@ -144,9 +147,9 @@ def _common_pieces(rare: Mapping[str, int], known: list[str], min_count: int) ->
     return sorted({p for p in pieces if uses[p] >= fewest}, key=lambda p: (-uses[p], p))
 
 
-def _uses(words: Mapping[str, int], pieces: set[str], together: int) -> collections.Counter[str]:
+def _uses(words: Mapping[str, int], pieces: set[str], together: int) -> Counts:
     """How often each piece, or each pair, occurs when the longest piece is always taken."""
-    uses: collections.Counter[str] = collections.Counter()
+    uses = Counts()
     for word, count in words.items():
         cuts = [0]
         while (begin := cuts[-1]) < len(word):

@@ -13,6 +13,8 @@ from keras_caption.text.spelling import STOPS
 Scene = tuple[str, ...]  # the captions of one image
 
 _FIRST_WORD = regex.compile(r"\p{L}*")
+_SHOUTED = regex.compile(r"(?:\p{Lu}\S*+\s*+){4,}\W*")
+_ODD_SHARE = 0.05
 _LAST_WORD = regex.compile(r"(?r)\p{L}*$")
 
 
@@ -44,7 +46,7 @@ def evened(scenes: Sequence[Scene]) -> list[Scene]:
     """
     if all(len(scene) < 2 for scene in scenes):
         return list(scenes)
-    parted = [list(map(_Parts.of, scene)) for scene in scenes]
+    parted = [list(map(_Parts.of, scene)) for scene in _without_shouting(scenes)]
     openings = collections.Counter(each.first for scene in parted for each in scene)
     endings = collections.Counter((each.last, each.stop) for scene in parted for each in scene)
 
@@ -57,6 +59,20 @@ def evened(scenes: Sequence[Scene]) -> list[Scene]:
         return first + caption.body[len(caption.first) :] + (stop if caption.last else caption.stop)
 
     return [tuple(even(caption, scene) for caption in scene) for scene in parted]
+
+
+def _without_shouting(scenes: Sequence[Scene]) -> Sequence[Scene]:
+    """The odd caption in capitals or Title Case, among others of its image that are not."""
+    shouts = [[bool(_SHOUTED.fullmatch(text)) for text in scene] for scene in scenes]
+    if sum(map(sum, shouts)) > _ODD_SHARE * sum(map(len, shouts)):
+        return scenes
+    return [
+        tuple(
+            text.capitalize() if is_shouted and 2 * sum(flags) < len(flags) else text
+            for text, is_shouted in zip(scene, flags, strict=True)
+        )
+        for scene, flags in zip(scenes, shouts, strict=True)
+    ]
 
 
 class _Parts(NamedTuple):

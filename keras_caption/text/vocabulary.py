@@ -5,18 +5,26 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from keras_caption.errors import CaptionError
 from keras_caption.text import splitting as rules
 from keras_caption.text.spelling import Spelling, usual_forms
-from keras_caption.text.tokenizer import MAX_DOUBLED_PIECES, Span, Tokenizer  # noqa: F401
+from keras_caption.text.tokenizer import Span, Tokenizer
 from keras_caption.text.tokens import SPECIAL_TOKENS, UNKNOWN
 
 TOKENIZERS = ("word", "wordpiece")
 DEFAULT_MAX_WORDS = 10_000
+
+
+class Relative(NamedTuple):
+    """The known token that a new one starts from, and the new one's log-odds against it."""
+
+    token: int
+    first: float = 0.0  # at the start of a caption
+    later: float = 0.0
 
 
 class Vocabulary(Tokenizer):
@@ -98,9 +106,8 @@ class Vocabulary(Tokenizer):
         joined.spelling = older.spelling.merged(self.spelling, older, self)
         return joined
 
-    def relatives(self, older: Vocabulary) -> dict[int, tuple[int, float]]:
-        """By the id of a token that came `after` the older ones: which of them it is most like,
-        and the logarithm of the share that it should take of that one's probability."""
+    def relatives(self, older: Vocabulary) -> dict[int, Relative]:
+        """By id, for the tokens that came `after` the older ones and are like one of them."""
         return {}
 
     def learn_spelling(self, captions: Sequence[str]) -> None:

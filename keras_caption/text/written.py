@@ -18,9 +18,10 @@ from keras_caption.text.splitting import CONTINUATION, CUT, written_form
 from keras_caption.text.style import Style, capitalised
 from keras_caption.text.tokenizer import Phrase, Span, Tokenizer
 from keras_caption.text.tokens import END, SPECIAL_TOKENS, UNKNOWN
-from keras_caption.text.vocabulary import Vocabulary
+from keras_caption.text.vocabulary import Relative, Vocabulary
 
 _WORD = regex.compile(r"(?<!\S)\p{L}[\p{L}\p{M}\p{N}]*(?:-[\p{L}\p{M}\p{N}]+)*")
+_SURE = 4.0  # log-odds that a short fine-tuning can still overcome
 _LONGEST_WORD = 100_000  # bytes. Thai has no spaces, so its "words" are whole sentences.
 
 
@@ -37,6 +38,7 @@ class WrittenVocabulary(Vocabulary):
     Attributes:
         counts: By piece of text, how many captions have that word. Only a vocabulary that was just
             counted has them: a model's file does not tell of the words that it spells.
+        first_counts: Likewise, how many captions begin with it.
     """
 
     kind = "as-written"
@@ -53,6 +55,7 @@ class WrittenVocabulary(Vocabulary):
         super().__init__(words, tokenizer, max_length)
         self.style, self.learned = Style(*style), dict(learned or {})
         self.counts: collections.Counter[str] = collections.Counter()
+        self.first_counts: collections.Counter[str] = collections.Counter()
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -138,20 +141,26 @@ class WrittenVocabulary(Vocabulary):
         joined = WrittenVocabulary(
             words, older.tokenizer, older.max_length, self.style, {**learned, **self.learned}
         )
-        joined.counts = self.counts
+        joined.counts, joined.first_counts = self.counts, self.first_counts
         return joined
 
-    def relatives(self, older: Vocabulary) -> dict[int, tuple[int, float]]:
+    def relatives(self, older: Vocabulary) -> dict[int, Relative]:
         """A word starts as its other letter case, and the full stop as the end of the caption."""
+
+        def later_uses(piece: str) -> int:
+            return max(0, self.counts[piece] - self.first_counts[piece])
+
         found = {}
         for index in range(len(older), len(self)):
             piece = self.pieces[index]
             is_word = piece[0] == " " or (len(piece) > 1 and piece in self.counts)
             if piece == self.style.stop:
-                found[index] = END, 0.0
+                found[index] = Relative(END)
             elif is_word and (known := older.forms_of(piece.strip())):
-                own, other = self.counts[piece], self.counts[self.pieces[known[0]]]
-                found[index] = known[0], math.log((own + 0.1) / (own + other + 1))
+                odds = (later_uses(piece) + 0.1) / (later_uses(self.pieces[known[0]]) + 1)
+                later = min(max(math.log(odds), -_SURE), 0.0)
+                opens = self.style.capital and self.first_counts[piece] and piece.istitle()
+                found[index] = Relative(known[0], _SURE / 2 if opens else later, later)
         return found
 
     def usual_forms(self) -> dict[str, str]:

@@ -44,6 +44,12 @@ def test_it_writes_signs_capitals_and_repeats(model, photos, tmp_path):
     assert kc.load(tmp_path / "model.keras").caption(photos, sentence=True) == [*CAPTIONS.values()]
 
 
+def test_a_new_capital_is_expected_at_the_start_before_any_training(trained, balls):
+    twin = trained("transformer").extended(kc.Vocabulary.from_captions(["A cube."] * 2))
+    captions = [text.removesuffix(".") for text in twin.caption(list(balls))]
+    assert captions == [text.capitalize() for text in balls.values()]
+
+
 def test_steering_ignores_letter_case(model, photos):
     assert model.caption(photos[1], start="a GREEN") == CAPTIONS["green"]
     assert model.caption(photos[2], include=["ball", "fluid"]) == CAPTIONS["blue"]

@@ -123,6 +123,8 @@ def test_fine_tuning_starts_new_forms_from_the_words_that_the_model_knew():
 def test_only_what_the_image_cannot_tell_is_evened():
     careless = [("A dog runs .", "a dog runs", "A cat runs .", "iPhone 15 , red")]
     assert evened(careless) == [("A dog runs .", "A dog runs .", "A cat runs .", "iPhone 15 , red")]
+    shouted = [("A DOG RUNS FAST", "A dog runs", "A cat runs")] + [("A dog", "A cat")] * 10
+    assert evened(shouted)[0][0] == "A dog runs fast" and evened(shouted[:1]) == shouted[:1]
     by_image = [("A dog runs.", "A cat runs."), ("A dog runs.",), ("a dog runs", "a cat runs")]
     assert evened(by_image) == by_image
 
