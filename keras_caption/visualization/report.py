@@ -68,6 +68,7 @@ class _Card:
 
 class _Group(NamedTuple):
     title: str
+    better: str  # the sign of a difference that is a gain
     rows: Sequence[Sequence[str]]
 
 
@@ -109,8 +110,8 @@ def _groups(scores: Mapping[str, Any]) -> list[_Group]:
     faults = {key: value for key, value in scores.items() if key in FAULTS or key == "against"}
     others = {key: value for key, value in scores.items() if key not in FAULTS}
     groups = [
-        _Group("Scores, times 100: higher is better", rows(others)),
-        _Group("Faults, in percent of the captions: lower is better", rows(faults)),
+        _Group("Scores, times 100: higher is better", "+", rows(others)),
+        _Group("Faults, in percent of the captions: lower is better", "-", rows(faults)),
     ]
     return [group for group in groups if group.rows]
 

@@ -126,7 +126,7 @@ def test_a_comparison_shows_both_captions_with_the_largest_change_first(show):
     page = show(items, scores={"cider": 1.0, "against": against}, names=["new", MARKUP])
     assert captions(page) == ["worse", "a zebra", "better", MARKUP, "same", "same"]
     cells = page.locator(".clear td").all_text_contents()
-    assert cells == ["100.0", "150.0", "-50.0", "-70.0 to -30.0", "clear"]
+    assert cells == ["100.0", "150.0", "-50.0", "-70.0 to -30.0", "clearly worse"]
     assert (
         page.text_content("#verdict") == page.locator(".author bdi").last.text_content() == MARKUP
     )
