@@ -18,6 +18,7 @@ from keras_caption.metrics.tokenizer import tokenize_aligned
 from keras_caption.metrics.training_record import TrainingRecord
 
 _INVENTED_WORDS_LISTED = 10
+_STOCK_SHARE = 0.1
 
 # What a rise of each figure means to a reader.
 FAULTS = {
@@ -42,6 +43,8 @@ class Scorecard:
     Attributes:
         tallies: Each figure that can be worked out for these captions, image by image.
         invented: For each image, the words that name something which no reference has.
+        has_stock_captions: Whether many references are training captions themselves, as where
+            captions follow a pattern. Copying is then no fault.
     """
 
     def __init__(
@@ -65,7 +68,10 @@ class Scorecard:
             **invented_shares,
             **(word_tallies(captions, references, words) if words else {}),
         }
+        self.has_stock_captions = False
         if trained_on is not None:
+            known = trained_on.has_captions(each[0] for each in references)
+            self.has_stock_captions = bool(known.mean() > _STOCK_SHARE)
             self.tallies["copied_share"] = ratio(trained_on.has_captions(captions))
         self._meteor = meteor_score(tokens, groups) if meteor else None
 
@@ -111,7 +117,8 @@ def compare(
             f"{images}, where it takes at least {FEWEST_IMAGES_TO_JUDGE_BY}."
         ]
     else:
-        faults = _worse_faults(differences, scores, others)
+        judged = {**scores, "copied_share": None} if card.has_stock_captions else scores
+        faults = _worse_faults(differences, judged, others)
         sentences = [_on_cider(differences["cider"], names, images, bool(faults or trained_on))]
         if faults:
             sentences.append(f"Read its captions: it more often {_listed(faults)}.")
@@ -137,7 +144,9 @@ def _worse_faults(
 ) -> list[str]:
     def clearly(key: str, sign: int) -> bool:
         found = differences.get(key)
-        return found is not None and found["clear"] and sign * found["difference"] > 0
+        if found is None or scores[key] is None:
+            return False
+        return found["clear"] and sign * found["difference"] > 0
 
     def shares(key: str) -> str:
         return f"{scores[key]:.0%} against {others[key]:.0%}"

@@ -56,3 +56,10 @@ def test_few_photos_decide_nothing():
     assert "too few" in found["verdict"]
     assert found["differences"]["cider"]["interval"] is None
     assert not found["differences"]["cider"]["clear"]
+
+
+def test_copying_is_no_fault_where_the_references_are_training_captions_too():
+    record = TrainingRecord().adding(each[0] for each in REFERENCES)
+    old = scored(lambda i: 2, trained_on=TrainingRecord())
+    verdict = compare(scored(lambda i: 8, trained_on=record), old, ("new", "old"))["verdict"]
+    assert "clearly better" in verdict and "copies" not in verdict
