@@ -87,8 +87,10 @@ def extended(
             twin.generator.stages.use_names(
                 dataclasses.replace(bank, only_learned=True, in_english=False)
             )
-    if rehearse is None:  # Names keep a model right about things, without holding back its style.
-        rehearse = not model.generator.stages.names_anything
+    if rehearse is None:
+        # Names keep a model right about things, without holding back its style. And a new grid is
+        # learned from the user's photos alone, which rehearsed examples would outnumber.
+        rehearse = grids is None and not model.generator.stages.names_anything
     twin.rehearsal = Rehearsal.of(model.generator) if rehearse else None
     return twin
 

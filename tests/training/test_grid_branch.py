@@ -73,7 +73,7 @@ def test_the_branch_changes_nothing_at_first_and_then_learns_the_sides(start, pl
     model, plain = (start.extended(places.vocabulary, grid_size=size) for size in (None, 0))
     for new, old in zip(model.search(photos), plain.search(photos), strict=True):
         assert new[0].text == old[0].text and new[0].score == pytest.approx(old[0].score, abs=1e-5)
-    model.rehearsal = None
+    assert model.rehearsal is None and plain.rehearsal
     fitted(model, places, 150, 0.004).save(tmp_path / "tuned.keras")
     tuned = kc.load(tmp_path / "tuned.keras")
     assert tuned.caption(photos) == list(captions)
