@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.split,
         against=next(iter(others), None),
         ensemble=[load_for_scoring(each, arguments.bfloat16) for each in ensemble],
-        names=(" + ".join([name, *ensemble]), arguments.against),
+        labels=(" + ".join([name, *ensemble]), arguments.against),
         **options.given(
             arguments, ("words", "synonyms", "meteor", "results", "report", "overwrite")
         ),

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rehearsal",
         dest="rehearse",
         action=argparse.BooleanOptionalAction,
-        help="keep --from's captions of other photos; default: yes, unless it has names or gains a grid",
+        help="keep what --from knew; default: yes, unless it has names or gains a grid",
     )
     add("--epochs", **count, help="default: 1 to 40, by the model and the amount of data")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")

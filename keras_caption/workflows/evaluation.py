@@ -50,7 +50,7 @@ def evaluate(
     *,
     ensemble: Captioner | Iterable[Captioner] = (),
     against: Captioner | PathLike | None = None,
-    names: tuple[str, str] = ("This model", "the other model"),
+    labels: tuple[str, str] = ("This model", "the other model"),
     words: Sequence[str] = (),
     synonyms: PathLike | Mapping[str, Iterable[str]] | None = None,
     meteor: bool = True,
@@ -68,7 +68,7 @@ def evaluate(
         ensemble: More models, which write the captions together with `model`.
         against: Another model or export. Adds `against`, which holds its `scores` on the same
             photos, the `differences` from them with their intervals, and a `verdict` in words.
-        names: What the verdict, the warnings and the report call `model` and `against`.
+        labels: What the verdict, the warnings and the report call `model` and `against`.
         words: The words of one concept; adds `precision`, `recall` and `f_score` for it.
         synonyms: The things whose invention is counted: a file with one thing a line, or a
             mapping from each thing to the other words for it.
@@ -101,12 +101,14 @@ def evaluate(
     }
     own, *others = _settings_of_each(models, settings)
     first: dict[str, Any] = {"explain": report is not None and not others, "ensemble": ensemble}
-    evaluations = [Evaluation.run(names[0], models[0], data, splits, own, **first, **options)]
+    evaluations = [Evaluation.run(labels[0], models[0], data, splits, own, **first, **options)]
     scores = evaluations[0].scorecard.scores()
     if others:
-        evaluations.append(Evaluation.run(names[1], models[1], data, splits, others[0], **options))
+        evaluations.append(Evaluation.run(labels[1], models[1], data, splits, others[0], **options))
         seen = len(evaluations[0].trained_on | evaluations[1].trained_on)
-        scores["against"] = compare(evaluations[0].scorecard, evaluations[1].scorecard, names, seen)
+        scores["against"] = compare(
+            evaluations[0].scorecard, evaluations[1].scorecard, labels, seen
+        )
     warnings = warnings_about(evaluations)
     for warning in warnings:
         logger.warning("%s", warning)

@@ -56,7 +56,7 @@ def test_the_command_replaces_only_its_own_files(evaluate, tmp_path):
         code, printed = evaluate(options)
         assert code == 1 and message in printed.err, options
     assert (tmp_path / "theirs.json").read_text() == theirs
-    assert evaluate("--results theirs.json --report page.html --overwrite")[0] == 0
+    assert evaluate("--results theirs.json --report page.html --overwrite --no-names")[0] == 0
     code, printed = evaluate("--results theirs.json --report page.html --against model.keras")
     assert code == 0 and "model.keras and model.keras write the same captions" in printed.out
 
