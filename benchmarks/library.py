@@ -62,10 +62,9 @@ def cache_without_summaries() -> Iterator[None]:
 @contextmanager
 def cache_in(folder: Path) -> Iterator[None]:
     """For this process and its children. It shares only the conversions with the usual cache."""
-    usual = cache_folder().absolute()
-    (usual / "fast").mkdir(parents=True, exist_ok=True)
+    usual = cache_folder("fast").absolute()
     if not (folder / "fast").exists():
-        (folder / "fast").symlink_to(usual / "fast")
+        (folder / "fast").symlink_to(usual)
     os.environ["KERAS_CAPTION_CACHE"] = str(folder)
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
@@ -363,6 +364,8 @@ class Captioner(keras.Model):
             validation.check_dataset(dataset, self.dataset_spec())
         validation.check_fit(self.recipe, is_trained(self.decoders), batch_size, callbacks or ())
         validation.check_unweighted(y=y, **kwargs)
+        if verbose == "auto" and not (sys.stdout.isatty() or "ipykernel" in sys.modules):
+            verbose = 2  # Keras would draw its progress bar into a log.
         run = FitRun(self, x, callbacks or (), steps)
         with run.running(held_out, epochs) as epochs_done:
             kwargs["initial_epoch"] = max(epochs_done, kwargs.get("initial_epoch", 0))
@@ -457,7 +460,7 @@ class Captioner(keras.Model):
         Args:
             rehearse: If this model reads only summaries, the copy also trains on this model's
                 captions of photos that it remembers, and so keeps what it knew. By default, only
-                a model without names does. Turn it off for a new domain or language.
+                a model that has no names and gains no grid does. Turn it off for a new language.
             grid_size: A transformer that reads only summaries gains a grid of this many cells a
                 side; 0 is none. By default, given `data.vocabulary`, some of that data's photos
                 are encoded, and it gains one if the grid helps to predict their captions.

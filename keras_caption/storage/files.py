@@ -27,7 +27,7 @@ _PARTIAL_PREFIX = ".partial-"
 _PARTIAL_NAME = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}[0-9a-f]{{8}}(\.\w+){{0,2}}")
 
 
-def cache_folder(kind: str = "") -> Path:
+def cache_folder(kind: str) -> Path:
     """The folder of one kind of cached files, which only its owner can read.
 
     `KERAS_CAPTION_CACHE` moves all of them. It may name a folder that has other uses, such as

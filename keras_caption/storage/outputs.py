@@ -77,10 +77,9 @@ def marker(kind: str) -> str:
     return f"made-by:keras-caption/{kind}"
 
 
-def is_marked(kind: str, unmarked: Recogniser | None = None) -> Recogniser:
-    """Recognises a file by its `marker`. `unmarked` recognises one from a release without them."""
-    has_marker = mentions(marker(kind).encode())
-    return lambda path: has_marker(path) or (unmarked is not None and unmarked(path))
+def is_marked(kind: str) -> Recogniser:
+    """Recognises a file by its `marker`."""
+    return mentions(marker(kind).encode())
 
 
 def starts_with(*beginnings: bytes) -> Recogniser:

@@ -95,7 +95,7 @@ def test_other_settings_other_weights_or_damage_make_it_anew(cli, calibrated, li
     for arguments in ((calibrated, "--max-length", 3), (other,)):
         assert "again" in cli("caption", photo, "--fast", "--model", *arguments, status=1).err
     assert kc.caption_library(photo, calibrated, fast=True).captions[photo].text == library[photo]
-    for stored in cache_folder().glob("fast/search-*/files/*.tflite"):
+    for stored in cache_folder("fast").glob("search-*/files/*.tflite"):
         stored.write_bytes(stored.read_bytes()[:1000])
     printed = cli("caption", photo, "--fast", "--model", calibrated, status=1)
     assert "was damaged" in printed.err and "converting again" in printed.err

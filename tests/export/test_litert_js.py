@@ -9,7 +9,7 @@ from keras_caption.storage.files import cache_folder
 @pytest.fixture(scope="module")
 def real_packages():
     litert_js.runtime_files()
-    return {path.name: path.read_bytes() for path in cache_folder().glob("*/*.tgz")}
+    return {path.name: path.read_bytes() for path in cache_folder("litert-js").glob("*.tgz")}
 
 
 @pytest.fixture
