@@ -19,11 +19,13 @@ import keras_caption as kc
 from keras_caption.data.prepared import PreparedData
 from keras_caption.images.folders import find_images
 from keras_caption.layers.memory import directions
+from keras_caption.layers.pooling import group_means
 from keras_caption.metrics.formatting import format_scores
 
 # Chosen on the val split.
 SEARCH = {"beam_width": 5, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
 FINE_TUNING_DROPOUT = 0.3
+REMEMBERED = 2048  # photos, of which the model keeps the means of groups
 
 
 def training_data(folder: Path, *sources: str) -> PreparedData:
@@ -69,8 +71,8 @@ def packaged(
 ) -> kc.Captioner:
     """It remembers `usual_photos`, which are of all kinds, where the captioned ones may lean."""
     model = trained.extended(trained.vocabulary, dropout=FINE_TUNING_DROPOUT, rehearse=False)
-    usual = summaries(usual_photos[: model.memory.size], model.encoder)
-    model.memory.store(directions(model.standardize(usual[:, None])).numpy())
+    usual = summaries(usual_photos[:REMEMBERED], model.encoder)
+    model.memory.store(group_means(directions(model.standardize(usual[:, None])).numpy()))
     model.set_search_defaults(**search)
     del model.metadata["started_from"]
     model.metadata["trained_on"] = {

@@ -22,7 +22,6 @@ from keras_caption.images.folders import find_images
 
 ENCODER = "dinov2-small-summary"
 SEARCH = {"beam_width": 3, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
-MEMORY = 1024  # remembered photos; more would take the TFLite file past 30 MiB
 # The uncaptioned photos are an even sample, where the others lean, so they count for more.
 BEAMS_OF_UNCAPTIONED = 4
 RIDGE = 0.01  # per photo
@@ -63,7 +62,7 @@ def with_teachers_captions(labels: Labels, teacher: kc.Captioner) -> Labels:
 def first_student(data: PreparedData, teacher: kc.Captioner) -> kc.Captioner:
     """The teacher's decoder, reading a linear guess at the teacher's summary."""
     sizes = {**teacher.config.arguments, "dropout": 0.2}
-    student = kc.TransformerCaptioner(teacher.vocabulary, ENCODER, _memory_size=MEMORY, **sizes)
+    student = kc.TransformerCaptioner(teacher.vocabulary, ENCODER, **sizes)
     student.config.training_record = teacher.config.training_record
     student.set_search_defaults(**SEARCH)
     packed = summaries_of(data, student)

@@ -1,14 +1,14 @@
 """From the preset `everyday` and public lists of names to the preset `general`.
 
-python pipelines/general.py SOURCES EVERYDAY THINGS --out runs
+python pipelines/general.py SOURCES EVERYDAY --out runs
 
 SOURCES holds these, as their authors publish them:
   dict/                          WordNet 3.0's database, from https://wordnet.princeton.edu
   ram_tag_list.txt               from https://github.com/xinyu1205/recognize-anything
   oidv6-class-descriptions.csv   from https://storage.googleapis.com/openimages/web/download_v6.html
   imagenet21k_wordnet_ids.txt    from https://github.com/google-research/big_transfer
-EVERYDAY is the folder that everyday_data.py writes. THINGS holds a few hundred photos of ImageNet's
-validation set, each named after its synset, as n01440764.jpg. Both only calibrate the confidence.
+EVERYDAY is the folder that everyday_data.py writes. general_rule.py fits the rule that chooses
+between a sentence and a name.
 
 This writes runs/general.keras, and the same command carries on after an interruption. It needs:
 pip install better-profanity wordfreq
@@ -20,15 +20,15 @@ import argparse
 import csv
 import dataclasses
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import general_phrases as phrases
 import numpy as np
-from everyday import finish, scored
+from everyday import REMEMBERED, finish, scored
 from general_names import candidates, described
 from general_phrases import listed
+from text_bridge import summaries
 from wordnet import WordNet
 
 import keras_caption as kc
@@ -38,11 +38,8 @@ from keras_caption.images.folders import find_images
 from keras_caption.layers import name_bank
 from keras_caption.layers.name_bank import Cue, Name, NameBank
 from keras_caption.learning.names import PROMPT, embed
-from keras_caption.metrics.scores import image_scores
-from keras_caption.models.captioning import Captioning
 from keras_caption.storage.files import atomic_path
 from keras_caption.text.english import takes_an
-from keras_caption.training.calibrating import RIGHT_CIDER, logistic_regression
 
 Embed = Callable[[Sequence[str]], np.ndarray]
 
@@ -122,8 +119,8 @@ def cue_rows(tower: Embed) -> Iterator[tuple[Cue, np.ndarray]]:
         yield cue(text, name_bank.PLACE, "", [f"{PROMPT} at a {text}"], phrases.PLACE_SUBJECTS)
 
 
-def bank_of(sources: Path, wordnet: WordNet, tower: Embed, summaries: np.ndarray) -> NameBank:
-    """`summaries` are of ordinary photos. Where two sources have a name, the first one's holds."""
+def bank_of(sources: Path, wordnet: WordNet, tower: Embed, usual: np.ndarray) -> NameBank:
+    """`usual` are summaries of ordinary photos. Of two sources for a name, the first holds."""
     rows: dict[str, tuple[Name, list[str], float]] = {}
     for row in name_rows(sources, wordnet, tower):
         rows.setdefault(row[0].plain, row)
@@ -131,7 +128,7 @@ def bank_of(sources: Path, wordnet: WordNet, tower: Embed, summaries: np.ndarray
     embeddings = tower([text for _, texts, _ in rows.values() for text in texts])
     priors = np.array([prior for _, texts, prior in rows.values() for _ in texts])
 
-    units = summaries / np.linalg.norm(summaries, axis=1, keepdims=True)
+    units = usual / np.linalg.norm(usual, axis=1, keepdims=True)
     mean, origin = units.mean(axis=0), embeddings.mean(axis=0)
     axes = np.linalg.eigh(np.cov(units.T)).eigenvectors[:, ::-1]
     basis = axes[:, : len(DAMPING)] * np.sqrt(DAMPING)
@@ -150,7 +147,7 @@ def bank_of(sources: Path, wordnet: WordNet, tower: Embed, summaries: np.ndarray
         origin=origin.astype(np.float32),
         cues=cues,
         directions=np.array(directions, np.float32),
-        odds=[0.0] * len(name_bank.SIGNALS),
+        domain=np.zeros((0, len(mean)), np.float32),
     )
     return empty.with_names(names, embeddings, priors)
 
@@ -158,7 +155,7 @@ def bank_of(sources: Path, wordnet: WordNet, tower: Embed, summaries: np.ndarray
 def compacted(start: kc.Captioner) -> kc.Captioner:
     """A copy whose weights lie on a coarse grid, so that a zip file stores a third of them."""
     model = start.extended(start.vocabulary, rehearse=False)
-    for weight in [*model.trainable_weights, model.memory.photos]:
+    for weight in model.trainable_weights:
         if len(weight.shape) == 2:
             values = weight.numpy().astype(np.float32)
             step = 2.0 ** np.round(np.log2(values.std() / _STEPS_PER_DEVIATION))
@@ -167,54 +164,25 @@ def compacted(start: kc.Captioner) -> kc.Captioner:
     return model
 
 
-def calibrate(model: kc.Captioner, val: PreparedData, things: Path, wordnet: WordNet) -> None:
-    """On both worlds. A thing's caption is right if it has the synset's name or a broader one."""
+def calibrate(model: kc.Captioner, val: PreparedData) -> None:
+    """The confidence is the naming rule's own. Only the test for a blank picture is fitted."""
     model.calibrate(val)
-    generator, namer, photos = model.generator, model.generator.stages.namer(), find_images(things)
-    assert namer and generator.stages.calibration
-    packed = np.concatenate(list(Captioning(model).encode(photos)))
-    features = model.standardize(packed)
-    tokens = generator.search_graph(features, generator.defaults).tokens[:, :1]
-    captions = map(model.vocabulary.decode, tokens[:, 0].numpy())
-    right = np.array([_is_right(*pair, wordnet) for pair in zip(captions, photos, strict=True)])
-    composed = namer.is_composed(tokens).numpy()[:, 0]
-    signals = namer.signals(tokens, namer.look(model.standardize.restored(features))).numpy()
-    odds = logistic_regression(signals[composed, 0, :-1], right[composed]).tolist()
-    generator.stages.use_names(dataclasses.replace(namer.bank, odds=odds))
-
-    batches = val.photos.features("val", model.encoder, 1000)
-    texts, everyday = generator.best_with_signals(np.concatenate(list(batches)))
-    references = [entry.captions for entry in val.photos.entries("val")]
-    good = np.array(image_scores(texts, references)) >= RIGHT_CIDER
-    # Few things are left to the decoder, so each counts twice.
-    others = generator.best_with_signals(packed)[1][~composed]
-    measured = np.concatenate([everyday, others, others])
-    # Across the two worlds it would get a negative weight, and count against a user's own photos.
-    measured[:, SIGNALS.index("familiarity")] = 0
-    *weights, bias = logistic_regression(
-        measured, np.concatenate([good, right[~composed], right[~composed]])
-    ).tolist()
-    generator.stages.calibration = dataclasses.replace(
-        generator.stages.calibration, weights=tuple(weights), bias=bias
-    )
-
-
-def _is_right(caption: str, photo: Path, wordnet: WordNet) -> bool:
-    words = (w for sense in wordnet.lineage(photo.stem[1:9]) for w in wordnet.senses[sense].words)
-    return any(re.search(rf"\b{re.escape(word.lower())}(e?s)?\b", caption) for word in words)
+    stages, weights = model.generator.stages, tuple(float(each == "rule") for each in SIGNALS)
+    stages.calibration = dataclasses.replace(stages.calibration, weights=weights, bias=0.0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("sources", "everyday", "things"):
+    for name in ("sources", "everyday"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     model, wordnet = compacted(kc.load("everyday")), WordNet(arguments.sources / "dict")
     tower = cached_tower(model, arguments.out / "general-texts")
-    usual = model.standardize.summaries_toward(model.memory.remembered())
+    photos = find_images(arguments.everyday / "uncaptioned")[:REMEMBERED]
+    usual = summaries(photos, model.encoder)
     model.generator.stages.use_names(bank_of(arguments.sources, wordnet, tower, usual))
-    calibrate(model, scored(arguments.everyday, "val"), arguments.things, wordnet)
+    calibrate(model, scored(arguments.everyday, "val"))
     finish(model, arguments.everyday, arguments.out / "general.keras")
 
 

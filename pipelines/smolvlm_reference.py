@@ -1,7 +1,7 @@
 """Records what `transformers` makes of the tests' tiny SmolVLM, for the tests to compare with.
 
-    pip install torch transformers pillow ml-dtypes
-    python -m pipelines.smolvlm_reference
+pip install torch transformers pillow ml-dtypes
+python -m pipelines.smolvlm_reference
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ from keras_caption.decoding.settings import (
 from keras_caption.decoding.speller import Speller
 from keras_caption.decoding.stage import Candidates, Request
 from keras_caption.decoding.stages import Stages
-from keras_caption.decoding.steering import Phrase, Steering, known_phrases, steering_of
+from keras_caption.decoding.steering import Phrase, Steering, steering_of
 from keras_caption.decoding.steps import Stepper, captioning_stepper, in_one_sentence
 from keras_caption.errors import CaptionError
 from keras_caption.layers.decoder import Decoder
@@ -123,12 +123,12 @@ class Generator:
     def phrases(self, include: str | Sequence[str]) -> tuple[Phrase, ...]:
         """The ids of words that a caption must include."""
         texts = [include] if isinstance(include, str) else list(include)
-        return known_phrases(self.vocabulary, texts)
+        return self.stages.phrases(texts)
 
     def steering(self, settings: SearchSettings, include: Sequence[Phrase] = ()) -> Steering:
         # Words are looked up now, even while an export is traced.
         with self._preparing, tf.init_scope():
-            return self._steering(settings, tuple(include), self.doubled)
+            return self._steering(settings, self.stages.readable(include, settings), self.doubled)
 
     def search(
         self, packed: np.ndarray, settings: SearchSettings, include: Sequence[Phrase] = ()
@@ -184,7 +184,7 @@ class Generator:
     def search_graph(
         self, features: Features, settings: SearchSettings, include: Sequence[Phrase] = ()
     ) -> Candidates:
-        request = Request(settings, self.steering(settings, include))
+        request = Request(settings, self.steering(settings, include), include=include)
         found = search.search(self._writers(features, request), settings, request.steering)
         return self._staged(found, features, request)
 

@@ -7,17 +7,31 @@ It takes only integer ops on fixed shapes, so both exports do the same.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.decoding.stage import Candidates, Request
 from keras_caption.decoding.steering import Steering
 from keras_caption.layers.features import Features
 from keras_caption.layers.learned_words import DETERMINERS, LEARNED, NOUNS, Kind, LearnedWords, Term
 from keras_caption.text.tokens import PAD
 from keras_caption.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Placing:
+    """The stage."""
+
+    learned_words: LearnedWords
+    vocabulary: Vocabulary
+
+    def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
+        placer = Placer(self.learned_words, self.vocabulary, request.steering)
+        return candidates.rewritten(placer.place(candidates.tokens, features), request)
 
 
 class Placer:

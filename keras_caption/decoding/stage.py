@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from keras_caption.decoding.search import is_new_caption
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.steering import Steering
 from keras_caption.layers.features import Features
+from keras_caption.text.tokenizer import Phrase
 
 
 class Request(NamedTuple):
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     settings: SearchSettings
     steering: Steering
     distinct: bool = True  # Samples may repeat each other, and a beam's captions may not.
+    include: Sequence[Phrase] = ()  # as asked for, with any names of a bank
 
 
 class Candidates(NamedTuple):

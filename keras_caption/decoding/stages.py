@@ -5,26 +5,28 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from keras_caption.decoding.confidence import Calibration, signals
-from keras_caption.decoding.naming import Footing, Namer, words_of
-from keras_caption.decoding.placing import Placer
+from keras_caption.decoding.confidence import Calibration, Confidence, signals
+from keras_caption.decoding.naming import Naming
+from keras_caption.decoding.placing import Placing
 from keras_caption.decoding.rules import Beam
+from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.stage import Candidates, Request, Stage
+from keras_caption.decoding.steering import UNSTEERED, known_phrases
 from keras_caption.decoding.styling import Styling
+from keras_caption.decoding.wording import words_of
 from keras_caption.layers.decoder import Decoder
 from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
 from keras_caption.layers.name_bank import NameBank
+from keras_caption.text.tokenizer import Phrase
 from keras_caption.text.tokens import UNKNOWN
 from keras_caption.text.vocabulary import Vocabulary
-
-_OVERRULED = -10.0  # the log-odds of a decoder's sentence behind a composed caption
 
 
 class Stages:
@@ -42,14 +44,14 @@ class Stages:
         self.memory, self.learned_words = memory, learned_words
         self.calibration: Calibration | None = None  # Without one, captions have no confidence.
         self.names: NameBank | None = None
-        self._namer = functools.lru_cache(maxsize=1)(Namer)
+        self._naming = functools.lru_cache(maxsize=1)(Naming)
         self._preparing = threading.Lock()
 
     def __iter__(self) -> Iterator[Stage]:
         if self.learned_words.lexicon.terms:
             yield Placing(self.learned_words, self._vocabulary)
-        if namer := self.namer():
-            yield Naming(namer, self._standardize, self.memory)
+        if naming := self.naming():
+            yield naming
         if self.calibration:
             yield Confidence(self.calibration, self._decoder, self.memory)
         yield from Styling.of(self._vocabulary)
@@ -58,10 +60,27 @@ class Stages:
         self.names = bank
         self._vocabulary.set_appendix(words_of(bank) if bank else ())
 
-    def namer(self) -> Namer | None:
+    def naming(self) -> Naming | None:
+        parts = self._vocabulary, self._standardize, self.memory, tuple(self.learned_words.ids)
         with self._preparing:
-            own_words = tuple(self.learned_words.ids)
-            return self._namer(self.names, self._vocabulary, own_words) if self.names else None
+            return self._naming(self.names, *parts) if self.names else None
+
+    def phrases(self, texts: Sequence[str]) -> tuple[Phrase, ...]:
+        """For `include`. A name that the decoder cannot write has its token in the bank."""
+
+        def phrase(text: str) -> Phrase:
+            name = naming and isinstance(text, str) and naming.phrase(text)
+            if name and not all(map(self._vocabulary.forms_of, text.split())):
+                return name
+            return known_phrases(self._vocabulary, [text])[0]
+
+        naming = self.naming() if texts else None
+        return tuple(dict.fromkeys(map(phrase, texts)))
+
+    def readable(self, include: Sequence[Phrase], settings: SearchSettings) -> tuple[Phrase, ...]:
+        """What the search must include so that the captions come to include these `phrases`."""
+        naming = self.naming() if include else None
+        return naming.readable(include, settings) if naming else tuple(include)
 
     def doubt_confidence(self) -> None:
         """For weights that are about to change."""
@@ -81,11 +100,11 @@ class Stages:
         """What a calibration is fitted on."""
         is_own = searched.tokens < len(self._vocabulary)  # `Styling` may have changed the first.
         searched = searched._replace(tokens=tf.where(is_own, searched.tokens, UNKNOWN))
-        agreement = 0.0
-        if namer := self.namer():
-            sight = namer.look(self._standardize.restored(features))
-            agreement = namer.agreement(searched.tokens, sight)
-        return signals(features, searched, length_penalty, self._decoder, self.memory, agreement)
+        candidates = Candidates(searched.tokens, searched)
+        if naming := self.naming():
+            settings = SearchSettings(length_penalty=length_penalty, names=False)
+            candidates = naming(candidates, features, Request(settings, UNSTEERED))
+        return signals(candidates, features, length_penalty, self._decoder, self.memory)
 
     def get_config(self) -> dict[str, Any]:
         """Their entries in the model's config."""
@@ -113,53 +132,3 @@ class Stages:
     @property
     def _channels(self) -> int:
         return self._standardize.feature_shape[1]
-
-
-@dataclasses.dataclass(frozen=True)
-class Placing:
-    learned_words: LearnedWords
-    vocabulary: Vocabulary
-
-    def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
-        placer = Placer(self.learned_words, self.vocabulary, request.steering)
-        return candidates.rewritten(placer.place(candidates.tokens, features), request)
-
-
-@dataclasses.dataclass(frozen=True)
-class Naming:
-    namer: Namer
-    standardize: Standardize
-    memory: PhotoMemory
-
-    def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
-        namer, settings = self.namer, request.settings
-        sight = namer.look(self.standardize.restored(features))
-        if settings.names and not settings.start and not request.steering.include:
-            totals, lengths = candidates.searched.totals_and_lengths(settings.length_penalty)
-            footing = Footing(self.memory.likeness(features)[0], (totals / lengths)[:, :1])
-            named = namer.rewritten(candidates.tokens, sight, footing, settings.exclude)
-            candidates = candidates.rewritten(named, request)
-        tokens = candidates.tokens
-        notes = {
-            "agreement": namer.agreement(tokens, sight),
-            "is_composed": namer.is_composed(tokens),
-            "composed_odds": namer.log_odds(tokens, sight),
-        }
-        return candidates._replace(keywords=namer.keywords(tokens, sight), notes=notes)
-
-
-@dataclasses.dataclass(frozen=True)
-class Confidence:
-    calibration: Calibration
-    decoder: Decoder
-    memory: PhotoMemory
-
-    def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
-        beam, notes = Beam(candidates.tokens, candidates.scores), candidates.notes
-        penalty, agreement = request.settings.length_penalty, notes.get("agreement", 0.0)
-        measured = signals(features, beam, penalty, self.decoder, self.memory, agreement)
-        odds = self.calibration.log_odds(measured)
-        if notes:
-            odds = tf.where(notes["is_composed"][:, :1], _OVERRULED, odds)
-            odds = tf.where(notes["is_composed"], notes["composed_odds"], odds)
-        return candidates._replace(confidence=self.calibration.confidence(features, beam, odds))

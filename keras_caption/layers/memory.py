@@ -1,53 +1,84 @@
-"""The training photos that a model remembers."""
+"""What a model remembers of its training photos: the means of groups of similar ones."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.layers import pooling
 from keras_caption.layers.features import Features
 from keras_caption.layers.named import NamedWeights
 
-_NEIGHBOURS = 8
+MOST_GROUPS = 256
+
+_STAND_INS_PER_GROUP, _FEWEST_STAND_INS, _MOST_STAND_INS = 22, 64, 2048
+
+# Older files hold single photos, which have length 1. A mean is kept shorter than that.
+_LONGEST_MEAN, _SHORTEST_PHOTO = 0.99, 0.995
 
 
 def directions(features: Features) -> tf.Tensor:
     """Standardised features to unit vectors `[images, channels]`."""
-    summary = tf.cast(features.summary, tf.float32)
-    return summary * tf.math.rsqrt(tf.reduce_sum(tf.square(summary), -1, keepdims=True) + 1e-6)
+    return _unit(tf.cast(features.summary, tf.float32))
 
 
 class PhotoMemory(NamedWeights):
-    """The `directions` of up to `size` training photos, the latest first.
+    """Means of the training photos' `directions`, those of the latest run first.
 
-    Rehearsal captions them, confidence compares a photo with them, and they are the
-    counter-examples for a new word.
+    Confidence compares a photo with them. Rehearsal captions stand-ins that are drawn around
+    them, and these are also the counter-examples for a new word.
     """
 
     def __init__(self, size: int, channels: int):
         super().__init__(autocast=False)
         self.size = size
-        self.photos = self.add_weight(
+        self.rows = self.add_weight(
             (size, channels), "zeros", "float16", trainable=False, autocast=False, name="photos"
         )
         self.built = True
 
-    def likeness(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
-        """Both `[images, 1]`: the mean cosine to the nearest photos, and the spread over all."""
-        remembered = tf.cast(self.photos, tf.float32)
-        cosines = tf.matmul(directions(features), remembered, transpose_b=True)
-        nearest = tf.math.top_k(cosines, min(_NEIGHBOURS, self.size)).values
-        spread = tf.sqrt(tf.reduce_mean(tf.square(cosines), axis=1, keepdims=True) + 1e-6)
-        return tf.reduce_mean(nearest, axis=1, keepdims=True), spread
+    def nearness(self, features: Features) -> tf.Tensor:
+        """`[images, 1]`: the cosine to the nearest group."""
+        return tf.reduce_max(self._cosines(features), axis=1, keepdims=True)
 
-    def remembered(self) -> np.ndarray:
-        photos = self.photos.numpy().astype(np.float32)
-        return photos[photos.any(axis=1)]
+    def familiarity(self, features: Features) -> tf.Tensor:
+        """`[images, 1]`: how far the nearest group stands out from the others."""
+        cosines = self._cosines(features)
+        spread = tf.sqrt(tf.reduce_sum(cosines**2, axis=1, keepdims=True) / self.size + 1e-6)
+        return tf.reduce_max(cosines, axis=1, keepdims=True) / spread
 
-    def store(self, photos: np.ndarray) -> None:
+    def means(self) -> np.ndarray:
+        rows = self.rows.numpy().astype(np.float32)
+        rows = rows[rows.any(axis=1)]
+        is_photo = np.linalg.norm(rows, axis=1) > _SHORTEST_PHOTO
+        return np.concatenate([pooling.group_means(rows[is_photo]), rows[~is_photo]])
+
+    def stand_ins(self) -> np.ndarray:
+        """Directions like those of the training photos. Without any mean, they lie anywhere."""
+        means = self.means()
+        count = np.clip(_STAND_INS_PER_GROUP * len(means), _FEWEST_STAND_INS, _MOST_STAND_INS)
+        return pooling.stand_ins(means if len(means) else np.zeros((1, means.shape[1])), count)
+
+    def store(self, means: np.ndarray) -> None:
         """Keeps the first so many different ones. Empty slots are zeros."""
-        photos = photos.astype(np.float16)
-        photos = photos[np.sort(np.unique(photos, axis=0, return_index=True)[1])]
-        slots = np.zeros(self.photos.shape, np.float16)
-        slots[: len(photos)] = photos[: len(slots)]
-        self.photos.assign(slots)
+        lengths = np.linalg.norm(means, axis=1, keepdims=True) + 1e-9
+        means = (means * np.minimum(1, _LONGEST_MEAN / lengths)).astype(np.float16)
+        means = means[np.sort(np.unique(means, axis=0, return_index=True)[1])]
+        means = means[: min(self.size, MOST_GROUPS)]
+        self.rows.assign(np.pad(means, [(0, self.size - len(means)), (0, 0)]))
+
+    def load_own_variables(self, store: Any) -> None:
+        """An older file's photos are pooled at once, so that no later file or export has them."""
+        super().load_own_variables(store)
+        self.store(self.means())
+
+    def _cosines(self, features: Features) -> tf.Tensor:
+        """`[images, slots]`. An empty slot gives 0."""
+        means = _unit(tf.cast(self.rows[:MOST_GROUPS], tf.float32))
+        return tf.matmul(directions(features), means, transpose_b=True)
+
+
+def _unit(vectors: tf.Tensor) -> tf.Tensor:
+    return vectors * tf.math.rsqrt(tf.reduce_sum(tf.square(vectors), -1, keepdims=True) + 1e-6)

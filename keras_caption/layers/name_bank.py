@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_caption.errors import CaptionError
+from keras_caption.layers.pooling import unit
 
-VERSION = 1
+VERSION = 2
 LINEAGE = 5  # a name and its broader words
 
 # The groups that the package treats in a way of their own.
 PAGE, PERSON, PRIMATE = "page", "person", "primate"
-ANIMALS = ("mammal", "bird", "swimmer", "crawler", PRIMATE)
-SIGNALS = ("agreement", "evidence", "is_animal", "depth", "bias")  # see `Namer.signals`
 # What a cue may be: "a painting", "a person with", "in the snow", and the keyword "beach".
 MEDIUM, HOLDER, SETTING, PLACE = "medium", "holder", "setting", "place"
 
 _LEVELS = 31  # Six bits lose no accuracy, and let the wheel compress a quarter of each byte away.
-_ARRAYS = ("embeddings", "scales", "priors", "basis", "offset", "origin", "directions")
+_ARRAYS = ("embeddings", "scales", "priors", "basis", "offset", "origin", "directions", "domain")
+_VAGUENESS = 0.07  # A word with two hundred kinds says 0.7 of what an exact name does.
 
 
 class Name(NamedTuple):
@@ -49,10 +49,12 @@ class Cue(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class NameBank:
-    """It never changes, so copies of a model share it, and training leaves it alone.
+    """A name is a row and a prior, which is how much less it needs than its rivals to win.
 
     A row's logit for a photo's unit summary `x` is `(x - x B B' + offset) . row + prior`. The basis
     `B` plays down the ways in which all photos differ, such as light and framing.
+
+    A bank never changes, so copies of a model share it.
     """
 
     names: Sequence[Name]
@@ -64,9 +66,11 @@ class NameBank:
     origin: np.ndarray  # [channels], the mean text embedding
     cues: Sequence[Cue]
     directions: np.ndarray  # [cues, channels]
-    odds: Sequence[float]  # the weight of each signal in the log-odds of a name's being right
+    # [groups, channels]. A photo is like those of a fine-tuning, and so left to the decoder, if
+    # the product of its `directions` with one of these exceeds 1.
+    domain: np.ndarray
     learned: Sequence[str] = ()  # by `learn`
-    ceded: Sequence[str] = ()  # to the decoder, which was fine-tuned on photos of them
+    domain_names: Sequence[str] = ()  # So are photos of these, after too few photos for a group.
     only_learned: bool = False  # The others are just their rivals, and keywords.
     in_english: bool = True  # Otherwise a name stands alone.
 
@@ -87,6 +91,31 @@ class NameBank:
         lines = ([name.plain, *name.broader][:LINEAGE] for name in self.names)
         padded = [[*map(self.ids.__getitem__, line), *[0] * LINEAGE][:LINEAGE] for line in lines]
         return np.array([[0] * LINEAGE, *padded], np.int32)
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """By id."""
+        return np.array(["", *(name.group for name in self.names)])
+
+    @functools.cached_property
+    def breadths(self) -> np.ndarray:
+        """By id, the logarithm of the number of names that a word covers."""
+        return np.log([1, *np.bincount(self.lineages.ravel())[1:]], dtype=np.float32)
+
+    @property
+    def specificity(self) -> np.ndarray:
+        """By id, how much a word says: 1 for an exact name, and less for a broader word."""
+        return np.exp(-_VAGUENESS * self.breadths)
+
+    @functools.cached_property
+    def first_rows(self) -> np.ndarray:
+        """By id. A name without a row gets its neighbour's."""
+        rows = np.searchsorted(self.subjects, np.arange(1 + len(self.names)))
+        return np.minimum(rows, len(self.subjects) - 1).astype(np.int32)
+
+    def vectors(self, ids: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Of length 1, for comparing names with each other."""
+        return unit(self.embeddings[self.first_rows[ids]].astype(np.float32))
 
     def rows(self) -> np.ndarray:
         return self.embeddings * self.scales[:, None]
@@ -127,11 +156,16 @@ class NameBank:
     def from_arrays(cls, stored: Mapping[str, Any], channels: int) -> NameBank:
         try:
             fields = json.loads(np.asarray(stored["words"]).tobytes())
-            if (version := fields.pop("version")) != VERSION:
+            if (version := fields.pop("version")) not in (1, VERSION):
                 raise CaptionError(
                     f"The model's names have version {version}, and this keras-caption reads "
-                    f"version {VERSION}. Upgrade keras-caption."
+                    f"up to {VERSION}. Upgrade keras-caption."
                 )
+            if version == 1:  # It had its own confidence, and knew a domain only by its names.
+                del fields["odds"]
+                fields["domain_names"] = fields.pop("ceded")
+                stored = {key: stored[key] for key in stored.keys()}  # noqa: SIM118
+                stored["domain"] = np.zeros((0, channels), np.float32)
             fields["names"] = [Name(*name) for name in fields["names"]]
             fields["cues"] = [Cue(*cue) for cue in fields["cues"]]
             fields.update({name: np.asarray(stored[name]) for name in _ARRAYS})
@@ -146,7 +180,8 @@ class NameBank:
         rows = sum(name.texts for name in self.names)
         shapes = [(rows, channels), (rows,), (rows,), (channels, self.basis.shape[-1])]
         shapes += [(channels,), (channels,), (len(self.cues), channels)]
+        shapes += [(len(self.domain), channels)]
         mentioned = {word for name in self.names for word in name.broader}
-        mentioned.update(self.learned, self.ceded)
+        mentioned.update(self.learned, self.domain_names)
         has_shapes = [getattr(self, name).shape for name in _ARRAYS] == shapes
-        return has_shapes and len(self.odds) == len(SIGNALS) and mentioned <= self.ids.keys()
+        return has_shapes and mentioned <= self.ids.keys()

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from tqdm.auto import tqdm
 
-from keras_caption.decoding.generator import Generator
 from keras_caption.encoders.text import TextEncoder
 from keras_caption.layers.name_bank import LINEAGE, PERSON, Name, NameBank
+from keras_caption.layers.pooling import unit
 from keras_caption.text.english import plural_of, takes_an
 
 PROMPT = "a photo of a {}"
@@ -20,14 +20,13 @@ MAX_NAMES = 20_000
 _PRIOR = 3.5  # in logits, where a common name has 1. Chosen on the everyday data's unknown things.
 _NEIGHBOURS = 6
 _NAMES_AT_ONCE = 16
-_BORROWED_BIAS = -8.0
 
 
 def embed(text: TextEncoder, texts: Sequence[str]) -> np.ndarray:
     """Unit vectors `[texts, channels]`."""
-    starts = tqdm(range(0, len(texts), _NAMES_AT_ONCE), "Reading names", delay=5, unit="batch")
+    starts = tqdm(range(0, len(texts), _NAMES_AT_ONCE), "Reading names", delay=5, disable=None)
     vectors = np.concatenate([text.tower(texts[at : at + _NAMES_AT_ONCE]) for at in starts])
-    return _unit(vectors)
+    return unit(vectors)
 
 
 def bank_with(bank: NameBank, typed: Sequence[str], text: TextEncoder) -> NameBank:
@@ -43,40 +42,18 @@ def bank_with(bank: NameBank, typed: Sequence[str], text: TextEncoder) -> NameBa
     return dataclasses.replace(bank, priors=priors.astype(np.float32), learned=learned)
 
 
-def lend_rows(student: Generator, first_new: int, names: Sequence[str], ids: Sequence[int]) -> None:
-    """Lets a decoder read each new token as it does the nearest nouns, so `include` can ask for it.
-
-    Unasked, it never writes one.
-    """
-    bank = student.stages.names
-    assert bank is not None
-    known = {word: i for i, word in enumerate(student.vocabulary.tokens[:first_new]) if i}
-    nouns = [word for word in known if _is_described(bank, word)]
-    nearest = [list(known.values())] * len(names)
-    if nouns:
-        likeness = _vectors(bank, names) @ _vectors(bank, nouns).T
-        nearest = [[known[nouns[i]] for i in row[:3]] for row in np.argsort(-likeness, axis=1)]
-    for decoder in student.decoders:
-        words = decoder.words
-        for variable, shift in ((words.embedding, 0), (words.bias, _BORROWED_BIAS)):
-            table = variable.numpy()
-            for token, own in zip(ids, nearest, strict=True):
-                if token >= first_new:
-                    table[token] = table[own].mean(axis=0) + shift
-            variable.assign(table)
-
-
 def nearest_names(bank: NameBank, name: str) -> list[str]:
     """By these, a user can tell whether the text tower understood a name."""
-    rows = np.argsort(-(_unit(bank.rows()) @ _vectors(bank, [name])[0]))[: 2 * _NEIGHBOURS]
-    found = (bank.names[index - 1].plain for index in bank.subjects[rows])
+    index = bank.ids[" ".join(name.lower().split())]
+    rows = np.argsort(-(unit(bank.rows()) @ bank.vectors([index])[0]))[: 2 * _NEIGHBOURS]
+    found = (bank.names[each - 1].plain for each in bank.subjects[rows])
     return list(dict.fromkeys(found))[1:4]
 
 
 def _with_new(bank: NameBank, names: Sequence[str], embeddings: np.ndarray) -> NameBank:
     """Each takes the group, and the broader words, that most of its nearest names have."""
-    rows, described = _unit(bank.rows()), []
-    for written, vector in zip(names, _unit(embeddings - bank.origin), strict=True):
+    rows, described = unit(bank.rows()), []
+    for written, vector in zip(names, unit(embeddings - bank.origin), strict=True):
         nearest = bank.subjects[np.argsort(-(rows @ vector))[:_NEIGHBOURS]]
         groups = collections.Counter(bank.names[index - 1].group for index in nearest)
         del groups[PERSON]  # Such names are left to the decoder, and this one is wanted.
@@ -95,12 +72,3 @@ def _with_new(bank: NameBank, names: Sequence[str], embeddings: np.ndarray) -> N
 
 def _is_described(bank: NameBank, plain: str) -> bool:
     return plain in bank.ids and bank.names[bank.ids[plain] - 1].texts > 0
-
-
-def _vectors(bank: NameBank, names: Sequence[str]) -> np.ndarray:
-    ids = [bank.ids[" ".join(name.lower().split())] for name in names]
-    return _unit(bank.embeddings[np.searchsorted(bank.subjects, ids)].astype(np.float32))
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)

@@ -111,7 +111,6 @@ class FitRun(keras.callbacks.Callback):
         model.generator.stages.doubt_confidence()
         if not model.is_adapted():
             self._measurer.adapt()
-        self._measurer.cede_names()
         if model.rehearsal:
             model.rehearsal.catch_up(model.generator)
         if self.provenances:

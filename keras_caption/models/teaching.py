@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.errors import CaptionError
 from keras_caption.learning import names
-from keras_caption.learning.course import course_of
 from keras_caption.learning.lesson import Lesson, check_names, token_of
+from keras_caption.learning.planning import plan_of
 from keras_caption.models.config import Model, load
 from keras_caption.models.copies import copy_of
 from keras_caption.presets import NAMING_PRESET
@@ -18,11 +18,11 @@ from keras_caption.text.english import is_another_language
 
 
 def taught(model: Model, lesson: Lesson) -> Model:
-    course, captions = course_of(model.generator, lesson), [*itertools.chain(*lesson.captions)]
+    plan, captions = plan_of(model.generator, lesson), [*itertools.chain(*lesson.captions)]
     with float32_policy():
-        student = copy_of(model, course.tokens, detected=lesson.detect)
-    student.vocabulary.add_spelling(course.tokens, captions, lesson.names)
-    course.teach(student.generator)
+        student = copy_of(model, plan.tokens, detected=lesson.detect)
+    student.vocabulary.add_spelling(plan.tokens, captions, lesson.names)
+    plan.teach(student.generator)
     student.config.record_training(captions, lesson.photo_digests)
     return _noting_learned(student, lesson.tokens)
 
@@ -37,18 +37,16 @@ def with_names(model: Model, typed: Sequence[str]) -> Model:
     if not (bank := model.generator.stages.names):
         preset = load(NAMING_PRESET)
         assert preset.generator.stages.names
-        english = not is_another_language(model.vocabulary.words, preset.vocabulary)
+        english = not is_another_language(
+            *(each.vocabulary.whole_words() for each in (model, preset))
+        )
         bank = dataclasses.replace(
             preset.generator.stages.names, only_learned=True, in_english=english
         )
-    tokens = list(map(token_of, typed))
     with float32_policy():
-        student = copy_of(model, tokens)
-    student.vocabulary.add_spelling([t for t in tokens if t not in model.vocabulary], [], typed)
+        student = copy_of(model)
     student.generator.stages.use_names(names.bank_with(bank, typed, text))
-    ids = [student.vocabulary.ids[token] for token in tokens]
-    names.lend_rows(student.generator, len(model.vocabulary), typed, ids)
-    return _noting_learned(student, tokens)
+    return _noting_learned(student, list(map(token_of, typed)))
 
 
 def _noting_learned(student: Model, tokens: Sequence[str]) -> Model:

@@ -14,6 +14,7 @@ from keras_caption.decoding.generator import Generator
 from keras_caption.decoding.rules import IMPOSSIBLE
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.layers.memory import directions
+from keras_caption.training.measuring import is_trained
 
 # Chosen on Flickr8k's dev split and the everyday val split.
 _PER_NEW_IMAGE = 4
@@ -23,7 +24,7 @@ _FAR_SHARE = 0.25
 
 
 class Rehearsal:
-    """A teacher's captions of the photos that it remembers.
+    """A teacher's captions of stand-ins for the photos that it was trained on.
 
     A file holds no teacher, as the model itself is one until it trains: it only has to keep to
     the teacher's search `settings`, and to the first `known_tokens` of its vocabulary.
@@ -37,7 +38,7 @@ class Rehearsal:
     @classmethod
     def of(cls, teacher: Generator) -> Rehearsal | None:
         """A model that reads a grid remembers too little of a photo to caption it."""
-        if teacher.reads_grid or not len(teacher.stages.memory.remembered()):
+        if teacher.reads_grid or not is_trained(teacher.decoders):
             return None
         return cls(len(teacher.vocabulary), teacher.defaults, teacher)
 
@@ -49,12 +50,12 @@ class Rehearsal:
         self, copy_student: Callable[[], Generator], new_images: int, new: Iterable[Examples]
     ) -> Examples:
         teacher = self._teacher = self._teacher or self._as_teacher(copy_student())
-        remembered = teacher.stages.memory.remembered()
+        stand_ins = teacher.stages.memory.stand_ins()
         if teacher.stages.names:
-            remembered = _far_from(new, remembered, teacher)
-        count = min(len(remembered), max(_FEWEST, _PER_NEW_IMAGE * new_images))
-        # From all over the memory, which holds the latest run's photos before earlier ones.
-        chosen = remembered[np.arange(count) * len(remembered) // count]
+            stand_ins = _far_from(new, stand_ins, teacher)
+        count = min(len(stand_ins), max(_FEWEST, _PER_NEW_IMAGE * new_images))
+        # From all over the memory, which holds the latest run's groups before earlier ones.
+        chosen = stand_ins[np.arange(count) * len(stand_ins) // count]
         packed = teacher.standardize.summaries_toward(chosen)[:, np.newaxis]
         beams = teacher.search(packed, teacher.settings(_CAPTIONS, names=False))
         return Examples(packed, [tuple(text for text, _ in beam[:_CAPTIONS]) for beam in beams])
@@ -77,9 +78,9 @@ class Rehearsal:
         return copy
 
 
-def _far_from(new: Iterable[Examples], remembered: np.ndarray, teacher: Generator) -> np.ndarray:
-    """The photos least like the user's. On the others, the user's wording is to win."""
+def _far_from(new: Iterable[Examples], stand_ins: np.ndarray, teacher: Generator) -> np.ndarray:
+    """The stand-ins least like the user's. On the others, the user's wording is to win."""
     summaries = (summary for each in new for summary in each.features[:, :1])
-    sample = np.stack([*itertools.islice(summaries, len(remembered))])
-    nearest = (remembered @ directions(teacher.standardize(sample)).numpy().T).max(axis=1)
-    return remembered[nearest <= np.quantile(nearest, _FAR_SHARE)]
+    sample = np.stack([*itertools.islice(summaries, len(stand_ins))])
+    nearest = (stand_ins @ directions(teacher.standardize(sample)).numpy().T).max(axis=1)
+    return stand_ins[nearest <= np.quantile(nearest, _FAR_SHARE)]

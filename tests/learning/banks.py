@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from keras_caption.layers.memory import directions
 from keras_caption.layers.name_bank import Cue, Name, NameBank
+from tests import support
 
 NAMES = [
     Name("dog", "a", "mammal"),
@@ -23,7 +25,6 @@ CUES = [
     Cue("in the snow", "setting", "mammal", 0.02),
     Cue("beach", "place", "", 0.02),
 ]
-ODDS = (1.0, 0.0, 0.0, 0.0, 0.0)
 AXES = [*(name.plain for name in NAMES), *(cue.text for cue in CUES), "spare", "background"]
 
 
@@ -33,7 +34,7 @@ def bank_along(axes):
     zeros, nothing = np.zeros(axes.shape[1], np.float32), np.zeros(0, np.float32)
     rows, basis = np.zeros((0, len(zeros)), np.int8), np.zeros((len(zeros), 1), np.float32)
     cues = axes[len(NAMES) : len(NAMES) + len(CUES)]
-    empty = NameBank([], rows, nothing, nothing, basis, zeros, zeros, CUES, cues, ODDS)
+    empty = NameBank([], rows, nothing, nothing, basis, zeros, zeros, CUES, cues, cues[:0])
     return empty.with_names([*NAMES, *KEYWORDS_ONLY], axes[: len(NAMES)], np.zeros(len(NAMES)))
 
 
@@ -44,6 +45,13 @@ def photo(**cosines):
         summary[AXES.index(axis.replace("_", " "))] = cosine
     summary[-1] = np.sqrt(1 - summary @ summary)
     return summary
+
+
+def remembering(model, photos):
+    """A copy that remembers each of the few test photos as if it were a group of many."""
+    copy = support.copy_of(model)
+    copy.memory.store(directions(model.standardize(support.features_of(model, *photos))).numpy())
+    return copy
 
 
 def embed(text, texts):

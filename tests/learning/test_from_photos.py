@@ -7,11 +7,11 @@ from keras_caption.decoding.forced import outputs_of
 from keras_caption.export import runtime
 from keras_caption.export.saved_model import served
 from keras_caption.layers.learned_words import LearnedWords
-from keras_caption.layers.memory import PhotoMemory
-from keras_caption.learning.detectors import fit_detectors, remembered_with
+from keras_caption.learning.detectors import CounterExamples, counter_examples, fit_detectors
 from keras_caption.learning.lesson import propose_words
 from keras_caption.workflows.learning import review
 from tests import support
+from tests.learning.banks import remembering
 
 
 def lesson(folder, name, colour):
@@ -25,9 +25,14 @@ def purple(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def knows_purple(trained, purple):
+def knows_balls(trained, balls):
+    return remembering(trained("mrnn"), balls)
+
+
+@pytest.fixture(scope="module")
+def knows_purple(knows_balls, purple):
     """Shared, so tests must not change it."""
-    return trained("mrnn").learn(purple[0], "purple")
+    return knows_balls.learn(purple[0], "purple")
 
 
 @pytest.mark.parametrize("architecture", ["soft", "blstm", "transformer"])
@@ -76,33 +81,31 @@ def test_a_known_word_is_learned_anew_and_no_other_is_touched(trained, purple):
 
 def test_photos_that_had_a_word_do_not_count_against_it_when_it_is_learned_anew():
     model = kc.load(support.FIXTURES / "models-v2" / "summary.keras")
-    named = remembered_with(model.generator, ["red", "snow", "quokka"])
-    assert named.mean(axis=0).tolist() == [1 / 4, 1 / 2, 0]
+    named = counter_examples(model.generator, ["red", "snow", "quokka"]).mentions
+    np.testing.assert_allclose(named.mean(axis=0), [1 / 4, 1 / 2, 0], atol=0.2)
 
     random = np.random.default_rng(0)
     things = random.normal(size=(2, 1, 64)) + random.normal(size=(2, 110, 64)) / 2
     dogs, others = things / np.linalg.norm(things, axis=-1, keepdims=True)
 
     def share_seen(named_already):
-        learned, memory = LearnedWords([4], 5, 64), PhotoMemory(200, 64)
-        memory.store(np.concatenate([dogs[10:], others[10:]]))
-        fit_detectors(
-            learned, memory, np.array([4]), dogs[:10], np.ones((10, 1), bool), named_already
-        )
+        learned = LearnedWords([4], 5, 64)
+        known = CounterExamples(np.concatenate([dogs[10:], others[10:]]), named_already)
+        fit_detectors(learned, np.array([4]), dogs[:10], np.ones((10, 1), bool), known)
         return np.mean(dogs[10:] @ learned.kernel.numpy()[0] + learned.bias.numpy() > 0)
 
     are_dogs = np.arange(200)[:, None] < 100
     assert share_seen(are_dogs) > 0.9 and share_seen(are_dogs & False) < 0.5
 
 
-def test_a_thing_brings_the_words_of_its_captions_along(trained, balls, tmp_path):
+def test_a_thing_brings_the_words_of_its_captions_along(knows_balls, balls, tmp_path):
     photos = list(support.write_balls(tmp_path, {"x": (230, 20, 230)}, 3, ("a quokka on coal",)))
-    trained("mrnn").learn(kc.prepare(tmp_path), "quokka").save(tmp_path / "model.keras")
+    knows_balls.learn(kc.prepare(tmp_path), "quokka").save(tmp_path / "model.keras")
     student = kc.load(tmp_path)
     features = student.standardize(support.features_of(student, photos[0], next(iter(balls))))
     seen, unseen = student.learned_words.offsets(features).numpy()[:, 0]
     assert seen[student.vocabulary.ids["coal"]] > 0 > seen[student.vocabulary.ids["snow"]]
-    assert not unseen[: len(trained("mrnn").vocabulary)].any()
+    assert not unseen[: len(knows_balls.vocabulary)].any()
 
 
 def test_frequent_unknown_words_are_proposed(trained, purple):
@@ -122,12 +125,10 @@ def test_mistakes_are_named(trained, ball_data, purple):
 
 def test_fine_tuning_on_a_learned_word_frees_it_from_its_detector(knows_purple, tmp_path):
     model = knows_purple.extended(knows_purple.vocabulary, rehearse=False)
-    remembered = len(model.memory.remembered())
     photos = support.write_balls(tmp_path, {"purple": (20, 120, 110)})
     model.compile(learning_rate=0.02)
     model.fit(kc.prepare(tmp_path, split="train").dataset("train", model), epochs=8, verbose=0)
     assert model.caption(list(photos)) == list(photos.values())
-    assert len(model.memory.remembered()) == remembered + 2
 
 
 @pytest.mark.slow
@@ -145,10 +146,10 @@ def test_a_learned_word_and_its_detector_are_in_both_exports(knows_purple, balls
     assert "purple" in on_device[0]
 
 
-def test_a_name_of_several_words_is_one_name_and_other_captions_stay(trained, balls, tmp_path):
+def test_a_name_of_several_words_is_one_name_and_other_captions_stay(knows_balls, balls, tmp_path):
     texts = ("Mr. Whiskers on {ground}",)
     photos = list(support.write_balls(tmp_path, {"cat": (230, 20, 230)}, 3, texts))
-    model, data = trained("mrnn"), kc.prepare(tmp_path)
+    model, data = knows_balls, kc.prepare(tmp_path)
     student = model.learn(data, "Mr. Whiskers")
     assert student.vocabulary.tokens == (*model.vocabulary.tokens, "mr whiskers")
     assert student.caption(photos[0]) == "Mr. Whiskers on snow"

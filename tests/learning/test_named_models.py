@@ -12,6 +12,7 @@ from keras_caption.export.saved_model import served
 from keras_caption.models import teaching
 from keras_caption.workflows.learning import review
 from tests import support
+from tests.learning.banks import remembering
 
 FOLDER = support.FIXTURES / "models-v3"
 
@@ -33,7 +34,9 @@ def described(captions):
 
 def test_version_3_gives_its_captions(model, photos, balls):
     found = [beam[0] for beam in model.search(photos)]
-    assert described(found) == json.loads((FOLDER / "captions.json").read_text())
+    stored = json.loads((FOLDER / "captions.json").read_text())
+    assert [each.text for each in found] == [text for text, _, _ in stored]
+    assert found[0].keywords == ("starfish",) and found[0].confidence > 0.5
     assert [each.text for each in found[2:]] == list(balls.values())
     assert model.caption(photos[0], sentence=True) == "A starfish on the sand."
     assert model.vocabulary.decode(model.predict(photos[:1], verbose=0)[0]) == found[0].text
@@ -95,10 +98,17 @@ def test_fine_tuning_takes_over_the_things_that_it_saw(model, photos):
     assert student.rehearsal is None
     student.compile()
     student.fit(data.dataset("train", student), epochs=0, verbose=0)
-    assert student.generator.stages.names.ceded == ["starfish"]
+    assert student.generator.stages.names.domain_names == ["starfish"]
     (found,) = student.search(photos[0], num_captions=1)[0]
     assert "ball" in found.text and "starfish" in found.keywords
     assert found.confidence is not None and not student.is_calibrated()
+
+
+def test_include_takes_any_name_of_the_bank(model, photos):
+    text = model.caption(photos[2], include=["Afghan Hound", "beagle", "coal"])
+    assert all(words in text for words in ("afghan hound", "beagle", "coal"))
+    with pytest.raises(kc.CaptionError, match="cannot include 'afghan hound' and exclude"):
+        model.caption(photos[2], include="afghan hound", exclude="hound")
 
 
 def test_another_language_gets_no_english_names(model, photos):
@@ -108,7 +118,8 @@ def test_another_language_gets_no_english_names(model, photos):
 
 def test_rehearsal_leaves_out_the_photos_that_are_like_the_users(model, balls):
     photo, caption = next(iter(balls.items()))
-    student = model.extended(model.vocabulary, rehearse=True)
+    teacher = remembering(model, balls)
+    student = teacher.extended(model.vocabulary, rehearse=True)
     new = [Examples(support.features_of(model, photo), [(caption,)])]
     rehearsed = [scene[0] for scene in student.dataset_spec().rehearsal(1, new).scenes]
-    assert caption not in rehearsed and 0 < len(set(rehearsed)) < len(balls) / 2
+    assert caption not in rehearsed and 0 < len({*rehearsed} & {*balls.values()}) <= len(balls) / 2

@@ -1,35 +1,48 @@
 """What a bank of names does to a search's tokens, on photos whose every cosine is chosen."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.decoding.naming import Footing, Namer, words_of
+from keras_caption.decoding.naming import Naming
+from keras_caption.decoding.naming_rule import Signals, fitted_rule
+from keras_caption.decoding.recognition import Recognizer, likeliest_names
+from keras_caption.decoding.rules import IMPOSSIBLE, scored
+from keras_caption.decoding.settings import SearchSettings
+from keras_caption.decoding.stage import Candidates, Request
+from keras_caption.decoding.steering import UNSTEERED
+from keras_caption.decoding.wording import words_of
+from keras_caption.layers.features import Standardize
 from keras_caption.layers.name_bank import NameBank
 from keras_caption.text.tokens import END
 from tests.learning import banks
 from tests.learning.banks import photo
 
 BANK = banks.bank_along(np.eye(16))
-WORDS = "a an zebra dog dogs brown on couch sitting bed rex man two table"
+WORDS = "a an zebra dog dogs brown on of couch sitting bed rex man two table gorilla"
 FAMILIAR, FOREIGN = 0.9, 0.0
+STANDARDIZE = Standardize((1, 16))
 
 
-def named(captions, summary, familiarity, bank=BANK, exclude=(), length=9, fluency=-0.5):
+def named(captions, summary, nearness, bank=BANK, length=9, distinct=True, **settings):
+    """The texts, the keywords and the probabilities. An empty caption is a lane without one."""
     vocabulary = kc.Vocabulary(WORDS.split())
     vocabulary.set_appendix(words_of(bank))
-    namer = Namer(bank, vocabulary, [vocabulary.ids["rex"]])
+    memory = SimpleNamespace(nearness=lambda _: tf.constant([[nearness]]))
+    naming = Naming(bank, vocabulary, STANDARDIZE, memory, [vocabulary.ids["rex"]])
     rows = [[*map(vocabulary.ids.get, text.split()), END, *[0] * 9][:length] for text in captions]
-    sight = namer.look(tf.constant(summary[None]))
-    footing = Footing(tf.constant([[familiarity]]), tf.constant([[fluency]]))
-    tokens = namer.rewritten(tf.constant([rows]), sight, footing, exclude)
-    assert (np.sum(tokens == END, axis=2) == 1).all()
-    keywords = [vocabulary.decode([i]) for i in namer.keywords(tokens, sight).numpy()[0] if i]
-    odds = namer.log_odds(tokens, sight).numpy()[0]
-    return list(map(vocabulary.decode, tokens.numpy()[0])), keywords, odds
+    totals = [-4.0 - lane / 10 if text else IMPOSSIBLE for lane, text in enumerate(captions)]
+    beam = scored(tf.constant([rows]), tf.constant([totals]), 0.0)
+    request = Request(SearchSettings(length_penalty=0.0, **settings), UNSTEERED, distinct)
+    found = naming(Candidates(beam.tokens, beam), STANDARDIZE(summary[None, None]), request)
+    assert np.sum(found.tokens == END, axis=2)[0].tolist() == list(map(bool, captions))
+    keywords = [vocabulary.decode([i]) for i in found.keywords.numpy()[0] if i]
+    right = tf.sigmoid(found.notes["log_odds"]).numpy()[0]
+    return list(map(vocabulary.decode, found.tokens.numpy()[0])), keywords, right
 
 
 def best(*arguments, caption="a zebra on a table", **options):
@@ -45,7 +58,7 @@ def best(*arguments, caption="a zebra on a table", **options):
         ({"afghan_hound": 0.1, "in_the_snow": 0.05}, "an afghan hound in the snow"),
         ({"afghan_hound": 0.1, "beagle": 0.1}, "a dog"),
         ({"broccoli": 0.1}, "broccoli"),
-        ({"beagle": 0.1, "a_person_with": 0.05, "in_the_snow": 0.05}, "a person with a beagle"),
+        ({"beagle": 0.15, "a_person_with": 0.05, "in_the_snow": 0.05}, "a person with a beagle"),
         ({"beagle": 0.1, "a_painting": 0.05, "in_the_snow": 0.05}, "a painting of a beagle"),
         ({"starfish": 0.1, "broccoli": 0.1, "gorilla": 0.1, "a_painting": 0.05}, "a painting"),
         ({"chart": 0.1, "a_painting": 0.05}, "a chart"),
@@ -54,65 +67,53 @@ def best(*arguments, caption="a zebra on a table", **options):
         ({"person": 0.1, "a_painting": 0.05}, "a painting of a person"),
     ],
 )
-def test_a_foreign_photo_gets_only_what_is_seen(cosines, expected):
+def test_a_picture_of_a_thing_gets_only_what_is_seen(cosines, expected):
     assert best(photo(**cosines), FOREIGN) == expected
 
 
 @pytest.mark.parametrize(
     ("caption", "cosines", "expected"),
     [
-        ("a brown dog sitting on a bed", {"beagle": 0.1}, "a brown beagle sitting on a bed"),
-        ("a man on a dog", {"afghan_hound": 0.1}, "a man on an afghan hound"),
-        ("a dog on a bed", {"beagle": 0.1, "afghan_hound": 0.095}, None),
-        ("a brown dog on a bed", {"black_wolf": 0.1}, None),
-        ("a dog bed", {"beagle": 0.1}, None),
-        ("two dogs on a bed", {"beagle": 0.1}, None),
-        ("a zebra on a bed", {"starfish": 0.1}, None),
-        ("a zebra on a bed", {"chart": 0.1}, "a chart"),
+        ("a brown dog sitting on a bed", {"beagle": 0.15}, "a brown beagle sitting on a bed"),
+        ("a man on a dog", {"afghan_hound": 0.15}, "a man on an afghan hound"),
+        ("a dog on a bed", {"beagle": 0.15, "afghan_hound": 0.15}, "a dog on a bed"),
     ],
 )
-def test_on_a_familiar_photo_a_name_only_makes_a_noun_exact(caption, cosines, expected):
-    assert best(photo(**cosines), FAMILIAR, caption=caption) == (expected or caption)
-
-
-def test_further_lanes_offer_the_next_names_with_lower_odds():
-    summary = photo(starfish=0.1, broccoli=0.09)
-    texts, _, odds = named(["a zebra", "a man", "a table"], summary, FOREIGN)
-    assert texts[:2] == ["a starfish", "broccoli"] and "table" not in texts[2]
-    assert odds[0] > 0 > odds[1] > odds[2]
-
-
-def test_a_sentence_that_agrees_or_a_scene_with_people_gets_the_benefit_of_the_doubt():
-    def kept(caption, fluency=-0.5, **cosines):
-        steps = np.linspace(FOREIGN, FAMILIAR, 12, dtype=np.float32)
-        found = (best(photo(**cosines), each, caption=caption, fluency=fluency) for each in steps)
-        return sum("bed" in text for text in found)
-
-    assert kept("a zebra on a bed", dog=0.1) < kept("a zebra on a bed", dog=0.1, a_person_with=0.01)
-    assert kept("a dog on a bed", -2.0, dog=0.1) < kept("a dog on a bed", dog=0.1) < 12
-
-
-def test_a_page_is_one_though_its_kind_is_unsure():
-    pages = [name._replace(group="page") for name in BANK.names]
-    summary = photo(chart=0.101, broccoli=0.1, starfish=0.1)
-    assert best(summary, FAMILIAR, dataclasses.replace(BANK, names=pages)) == "a chart"
+def test_a_sure_name_makes_a_noun_exact(caption, cosines, expected):
+    assert best(photo(**cosines), FOREIGN, caption=caption) == expected
 
 
 @pytest.mark.parametrize(
-    ("learned", "only_learned", "expected"),
-    [(["dog"], False, "a beagle"), (["dog", "beagle"], True, "a beagle"), (["dog"], True, "a dog")],
+    ("caption", "name"),
+    [
+        ("a brown dog on a bed", "black wolf"),
+        ("a dog bed", "beagle"),
+        ("a dog of a man", "beagle"),
+        ("two dogs on a bed", "beagle"),
+    ],
 )
-def test_a_learned_broader_word_silences_none_of_its_kinds(learned, only_learned, expected):
-    bank = dataclasses.replace(BANK, learned=learned, only_learned=only_learned)
-    assert best(photo(beagle=0.1), FOREIGN, bank) == expected
+def test_no_noun_is_replaced_where_the_sentence_would_break(caption, name):
+    texts, _, _ = named([caption, "a man", "a table"], photo(**{name: 0.15}), FOREIGN)
+    assert [text for text in texts if name in text] == [f"a {name}"]
 
 
-def test_a_word_that_was_learned_from_photos_agrees_as_its_kind_would():
-    vocabulary = kc.Vocabulary(["rex", "dog", "zebra"])
-    namer = Namer(BANK, vocabulary, [vocabulary.ids["rex"]])
-    tokens = tf.constant([[[vocabulary.ids[word], END] for word in ("rex", "dog", "zebra")]])
-    rex, dog, zebra = namer.agreement(tokens, namer.look(photo(beagle=0.1)[None]))[0]
-    assert rex == dog > 0 > zebra
+def test_a_scene_keeps_a_sentence_and_prefers_one_whose_noun_is_seen():
+    assert best(photo(starfish=0.1), FAMILIAR) == "a zebra on a table"
+    texts, _, right = named(["a zebra on a bed", "a dog on a bed"], photo(dog=0.08), FAMILIAR)
+    assert texts == ["a dog on a bed", "a zebra on a bed"] and right[0] > right[1]
+
+
+def test_further_lanes_offer_other_captions_but_an_empty_lane_stays_empty():
+    summary = photo(starfish=0.15, broccoli=0.14)
+    texts, _, right = named(["a zebra", "a man", ""], summary, FOREIGN)
+    assert texts == ["a starfish", "broccoli", ""] and right[0] > right[1]
+
+
+def test_samples_keep_their_order():
+    samples = ["a zebra", "a dog on a bed", "a zebra"]
+    assert named(samples, photo(beagle=0.08), FAMILIAR, distinct=False)[0] == samples
+    found = named(samples, photo(beagle=0.15), FOREIGN, distinct=False)[0]
+    assert found == ["a beagle", "a beagle on a bed", "a beagle"]
 
 
 def test_a_users_wishes_come_first():
@@ -121,24 +122,32 @@ def test_a_users_wishes_come_first():
     assert best(beagle, FOREIGN, exclude=["a"], caption="zebra") == "zebra"
     assert best(beagle, FOREIGN, caption="zebra", length=3) == "zebra"
     assert best(beagle, FOREIGN, caption="rex on a bed") == "rex on a bed"
-    ceded = dataclasses.replace(BANK, ceded=["dog", "painting"])
-    assert best(photo(beagle=0.1, a_painting=0.05), FOREIGN, ceded, caption="a dog") == "a dog"
-    assert best(photo(starfish=0.1), FOREIGN, ceded) == "a starfish"
-    assert best(photo(beagle=0.1), FOREIGN, ceded) == "a beagle"
-    assert best(photo(dog=0.1), FOREIGN, ceded) == "a zebra on a table"
+    assert best(beagle, FOREIGN, names=False) == best(beagle, FOREIGN, start="a") != "a beagle"
 
 
-def test_a_borrowed_bank_says_only_what_was_learned():
+@pytest.mark.parametrize(
+    "domain", [{"domain_names": ["dog"]}, {"domain": np.float32([2 * photo(beagle=0.9)])}]
+)
+def test_photos_like_those_of_a_fine_tuning_are_left_to_the_decoder(domain):
+    bank, sentences = dataclasses.replace(BANK, **domain), ["a zebra", "a dog"]
+    assert named(sentences, photo(beagle=0.5), FOREIGN, bank)[0] == sentences
+    assert best(photo(starfish=0.5), FOREIGN, bank) == "a starfish"
+    taught = dataclasses.replace(bank, learned=["beagle"])
+    assert named(sentences, photo(beagle=0.5), FOREIGN, taught)[0][0] == "a beagle"
+
+
+def test_a_learned_name_is_said_whenever_it_is_sure_and_a_borrowed_bank_says_no_other():
     bank = dataclasses.replace(BANK, learned=["starfish"], only_learned=True)
     assert best(photo(starfish=0.1, on_the_sand=0.05), FAMILIAR, bank) == "a starfish on the sand"
+    assert best(photo(starfish=0.1, beagle=0.11), FOREIGN, bank) == "a zebra on a table"
     assert best(photo(beagle=0.1, a_painting=0.05), FOREIGN, bank) == "a zebra on a table"
     foreign = dataclasses.replace(bank, in_english=False)
     assert best(photo(starfish=0.1, on_the_sand=0.05), FAMILIAR, foreign) == "starfish"
 
 
-def test_keywords_are_the_likely_names_the_place_and_the_captions_true_nouns():
-    def keywords(caption, **cosines):
-        return named([caption], photo(**cosines), FAMILIAR)[1]
+def test_keywords_are_the_sure_names_the_place_and_the_nouns_that_are_seen():
+    def keywords(*sentences, **cosines):
+        return named(sentences, photo(**cosines), FAMILIAR, names=False)[1]
 
     assert keywords("a man", beagle=0.1, beach=0.05) == ["beagle", "dog", "beach"]
     assert keywords("a dog", starfish=0.1, dog=0.04) == ["starfish", "dog"]
@@ -146,22 +155,38 @@ def test_keywords_are_the_likely_names_the_place_and_the_captions_true_nouns():
     assert keywords("rex on a bed", beagle=0.1) == ["rex", "beagle", "dog"]
     assert keywords("a man", starfish=0.1, a_person_with=0.05) == ["starfish", "person"]
     assert keywords("a man", starfish=0.1, a_painting=0.05, beach=0.05) == ["starfish", "painting"]
+    assert keywords("a man", "a dog", starfish=0.1, dog=0.06) == ["starfish", "dog"]
+
+
+def test_no_two_rivals_are_keywords():
+    for cosines in np.random.default_rng(0).uniform(0.09, 0.11, (8, 3)):
+        kinds = dict(zip(["beagle", "afghan hound", "black wolf"], cosines, strict=True))
+        keywords = named(["a man"], photo(**kinds), FAMILIAR, names=False)[1]
+        assert "dog" in keywords and len(kinds.keys() & keywords) <= 1
 
 
 def test_a_names_chance_is_that_of_all_its_kinds():
     summaries = np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32) / 50
     summaries[:, -1], summaries[:, banks.AXES.index("a person with")] = 1, 0
-    sight = Namer(BANK, kc.Vocabulary(["a"]), ()).look(tf.constant(summaries))
-    shares = tf.nn.softmax(sight.evidence).numpy()
+    recognition = Recognizer(BANK)(tf.constant(summaries))
+    shares = tf.nn.softmax(recognition.evidence).numpy()
     for name, index in BANK.ids.items():
         kinds = [name in (each.plain, *each.broader) for each in banks.NAMES]
-        found = np.sum(sight.chances.numpy() * (sight.names.numpy() == index), axis=1)
+        found = recognition.chance_of(tf.fill([50, 1], index))[:, 0]
         np.testing.assert_allclose(found, shares[:, kinds].sum(axis=1), atol=1e-5)
+    names, chances = likeliest_names(BANK, photo(beagle=0.1)[None], 2)
+    assert [BANK.names[index - 1].plain for index in names[0]] == ["beagle", "dog"]
+    np.testing.assert_allclose(chances, 1, atol=1e-3)
+
+
+def test_the_rule_weighs_only_signals_that_exist():
+    used = {signal for weights in fitted_rule().values() for signal in weights}
+    assert used - {*Signals._fields} == {"bias"}
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"priors": np.zeros(3)}, {"words": np.frombuffer(b"[]", np.uint8)}, {"offset": np.zeros(2)}],
+    [{"priors": np.zeros(3)}, {"words": np.frombuffer(b"[]", np.uint8)}, {"domain": np.zeros(2)}],
 )
 def test_a_damaged_bank_is_refused(change):
     assert NameBank.from_arrays(BANK.arrays(), 16).ids == BANK.ids

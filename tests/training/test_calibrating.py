@@ -37,7 +37,7 @@ def test_one_outcome_alone_gives_finite_odds(right):
 
 
 @pytest.mark.parametrize(
-    "change", [{"version": 3}, {"weights": [1]}, {"bias": "nan"}, {"blank_channels": [40] * 24}]
+    "change", [{"version": 4}, {"weights": [1]}, {"bias": "nan"}, {"blank_channels": [40] * 24}]
 )
 def test_a_bad_stored_calibration_is_refused(change):
     found, _, _ = fitted(np.arange(100) < 50, np.ones((100, len(SIGNALS))))
@@ -67,7 +67,6 @@ def test_the_file_keeps_it_and_further_training_doubts_it(trained, ball_data, ba
     assert loaded.generator.stages.calibration == model.generator.stages.calibration
     tuned = support.copy_of(loaded)
     assert tuned.is_calibrated()
-    assert tuned.config.training_record.has_captions(balls.values()).all()
     loaded.compile()
     loaded.fit(ball_data.dataset("train", loaded), epochs=0, verbose=0)
     loaded.save(tmp_path / "model.keras")

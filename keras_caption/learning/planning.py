@@ -1,6 +1,6 @@
 """Teaching a lesson to a copy of a model, with every old weight fixed.
 
-A course is planned on the model, as it decides which tokens the copy needs, and then taught.
+A plan is made from the model, as it decides which tokens the copy needs, and then taught.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from keras_caption.layers.learned_words import NOUNS, Kind, Term
 from keras_caption.layers.memory import directions
 from keras_caption.learning import rows
 from keras_caption.learning.context import context_of
-from keras_caption.learning.detectors import fit_detectors, remembered_with
+from keras_caption.learning.detectors import counter_examples, fit_detectors
 from keras_caption.learning.grammar import grammar_of
 from keras_caption.learning.lesson import Lesson, token_of
 from keras_caption.learning.usage import families, usage_of
@@ -27,8 +27,8 @@ _LEAST_SHARE = 0.12  # of the model's guesses in a new word's place, for a word 
 _LEAST_NOUN_GUESSES = 0.2
 
 
-def course_of(teacher: Generator, lesson: Lesson) -> Course | PaperCourse:
-    return (Course if lesson.detect else PaperCourse)(teacher, lesson)
+def plan_of(teacher: Generator, lesson: Lesson) -> LessonPlan | PaperPlan:
+    return (LessonPlan if lesson.detect else PaperPlan)(teacher, lesson)
 
 
 def _fit_rows(
@@ -43,7 +43,7 @@ def _fit_rows(
     return guesses[0]
 
 
-class PaperCourse:
+class PaperPlan:
     """Only the rows, with no detector and no rule about sentences."""
 
     def __init__(self, teacher: Generator, lesson: Lesson):
@@ -55,7 +55,7 @@ class PaperCourse:
         _fit_rows(student, batches, ids, self._old_size, self._lesson)
 
 
-class Course:
+class LessonPlan:
     """`tokens` are the lesson's words, and the plurals that come along."""
 
     def __init__(self, teacher: Generator, lesson: Lesson):
@@ -116,16 +116,9 @@ class Course:
             directions(student.standardize(lesson.features)),
             len(self._grammar.kinds),
         )
-        named = remembered_with(self._teacher, words)
+        known = counter_examples(self._teacher, words)
         guesses = _fit_rows(student, batches, ids, old_size, lesson)
-        fit_detectors(
-            student.stages.learned_words,
-            student.stages.memory,
-            ids,
-            photos.numpy(),
-            in_photos,
-            named,
-        )
+        fit_detectors(student.stages.learned_words, ids, photos.numpy(), in_photos, known)
         shares = zip(words, guesses[:, :old_size], strict=True)
         stand_ins = {word: self._replaceable(word, own) for word, own in shares}
         return stand_ins, [[words[index] for index in thing] for thing in things]

@@ -1,0 +1,69 @@
+"""A photo's keywords: what it shows, where, and the nouns of its caption that can be seen in it."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from keras_caption.decoding.recognition import SURE, Recognition, is_first, ones, only
+from keras_caption.decoding.wording import Wording
+from keras_caption.layers.name_bank import LINEAGE, MEDIUM, PERSON, PLACE, SETTING, NameBank
+
+KEYWORDS = 10
+
+# Chosen on the photos of things that the naming rule was fitted on.
+_EVIDENCE_IF_SAID, _EVIDENCE_OTHERWISE = 3.0, 5.5
+_MARGIN_FOR_A_PLACE = 0.01
+
+
+def keywords_of(
+    bank: NameBank,
+    wording: Wording,
+    recognition: Recognition,
+    caption: tf.Tensor,
+    sentences: tf.Tensor,
+) -> tf.Tensor:
+    """`[images, KEYWORDS]` as tokens, then zeros.
+
+    `caption` `[images, time]` is the best one, and `sentences` `[images, any, time]` the decoder's.
+    """
+
+    def seen(tokens: tf.Tensor, least: float) -> tf.Tensor:
+        nouns = only(tokens < wording.first_cue, tf.gather(wording.nouns, tokens))
+        evidence = tf.gather(recognition.evidence, tf.gather(bank.first_rows, nouns), batch_dims=1)
+        return only(evidence > least, nouns)
+
+    def cued(role: str, margin: float = 0.0) -> tf.Tensor:
+        strict, subject = recognition._replace(cues=recognition.cues - margin), recognition.names
+        return tf.gather(wording.nouns, wording.cue(strict, role, subject[:, :1], everything))
+
+    everything, is_drawn = wording.allowed(()), recognition.drawn > 0
+    # Names share one chance, so of two rivals only one can be sure.
+    sure = recognition.best(np.exp(-bank.breadths), LINEAGE, least=SURE)
+    others = seen(tf.reshape(sentences, [-1, np.prod(sentences.shape[1:])]), _EVIDENCE_OTHERWISE)
+    around = [
+        only(recognition.person > 0, bank.ids.get(PERSON, 0)),
+        _without_rivals(bank, others, sure),
+        cued(SETTING),
+        cued(PLACE, _MARGIN_FOR_A_PLACE),
+    ]
+    names = [
+        sure,
+        only(is_drawn, cued(MEDIUM)),
+        seen(caption, _EVIDENCE_IF_SAID),
+        only(~is_drawn & (recognition.page < SURE), tf.concat(around, axis=1)),
+    ]
+    return wording.token_of(_first_different(tf.concat(names, axis=1)))
+
+
+def _without_rivals(bank: NameBank, names: tf.Tensor, sure: tf.Tensor) -> tf.Tensor:
+    """A "bear" gives way to a "badger", and so does any name to a sure one of its group."""
+    groups = np.unique(bank.groups, return_inverse=True)[1].astype(np.int32)
+    rivals = ones(tf.gather(groups, names)[:, :, None] == tf.gather(groups, sure)[:, None])
+    return only(tf.reduce_max(rivals, axis=2) == 0, names)
+
+
+def _first_different(names: tf.Tensor) -> tf.Tensor:
+    is_kept = is_first(ones(names[:, :, None] == names[:, None])) * ones(names > 0)
+    ranks, order = tf.math.top_k(is_kept * np.arange(names.shape[1], 0, -1, np.float32), KEYWORDS)
+    return only(ranks > 0, tf.gather(names, order, batch_dims=1))
