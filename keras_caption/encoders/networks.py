@@ -53,7 +53,8 @@ def has_bfloat16() -> bool:
 @functools.lru_cache(maxsize=2)
 def in_bfloat16(spec: EncoderSpec) -> keras.Model:
     """A twin of the `pretrained` network."""
-    network = build(spec, pretrained=False, precision="mixed_bfloat16")
+    # SmolVLM's weights were made in bfloat16, so they lose nothing by being kept in it.
+    network = build(spec, False, "bfloat16" if spec.shapes else "mixed_bfloat16")
     with tf.init_scope():
         network.set_weights(pretrained(spec)[0].get_weights())
     return network

@@ -90,8 +90,8 @@ class LayerNormalization(_Layer):
     def __init__(self, source: StoredWeights, width: int):
         super().__init__()
         gamma, beta = source.initializer("weight"), source.initializer("bias")
-        self.gamma = self.add_weight((width,), gamma, name="gamma", autocast=False)
-        self.beta = self.add_weight((width,), beta, name="beta", autocast=False)
+        self.gamma = self.add_weight((width,), gamma, "float32", name="gamma", autocast=False)
+        self.beta = self.add_weight((width,), beta, "float32", name="beta", autocast=False)
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         exact = tf.cast(values, tf.float32)
@@ -114,10 +114,10 @@ class MultiHeadAttention(_Layer):
         """A merged token gets the attention of all the `sizes` patches that it stands for."""
         queries = self._by_head(self.query_dense(asking)) * self.depth**-0.5
         keys, values = self._by_head(self.key_dense(seen)), self._by_head(self.value_dense(seen))
-        logits = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)
+        logits = tf.matmul(queries, keys, transpose_b=True)
         if sizes is not None:
             logits += tf.math.log(tf.reshape(sizes, [1, 1, 1, -1]))
-        mixed = tf.matmul(tf.cast(tf.nn.softmax(logits), values.dtype), values)
+        mixed = tf.matmul(tf.nn.softmax(logits), values)
         by_token = tf.transpose(mixed, [0, 2, 1, 3])
         return self.output_dense(tf.reshape(by_token, [-1, *asking.shape[1:]]))
 
