@@ -193,7 +193,9 @@ class Encoder:
     def encode(self, pixels: np.ndarray, xla: bool = False) -> np.ndarray:
         """Features of a batch. XLA repays its compile time after some hundred images."""
         # Only the named backbones are known to compile.
-        xla = xla and isinstance(self._backbone, NamedBackbone)
+        xla = (
+            xla and isinstance(self._backbone, NamedBackbone) and self.image_size < _ONE_BY_ONE_FROM
+        )
         self._encoded += len(pixels)
         if self._encoded <= _TRACING_PAYS_FROM and not xla:
             return self(tf.constant(pixels)).numpy()
