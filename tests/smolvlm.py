@@ -1,5 +1,6 @@
 """A tiny random SmolVLM in the makers' format, which `transformers` opens too."""
 
+import dataclasses
 import json
 
 import ml_dtypes
@@ -121,3 +122,12 @@ def _weights(tokens, seed):
         if name in biased:
             weights[f"{name}.bias"] = random.standard_normal(shape[0]) / 10
     return {name: values.astype(ml_dtypes.bfloat16) for name, values in weights.items()}
+
+
+def stand_in(monkeypatch, folder):
+    """Builds the presets on a tiny checkpoint, which passes for the makers'."""
+    from keras_caption.presets.smolvlm import BASES, base_of
+
+    tiny = base_of(str(tiny_folder(folder)))
+    for name, real in BASES.items():
+        monkeypatch.setitem(BASES, name, dataclasses.replace(tiny, revision=real.revision))

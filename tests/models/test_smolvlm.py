@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_caption as kc
+from keras_caption.cli.main import main
 from keras_caption.decoding.forced import outputs_of
 from keras_caption.encoders import download, networks
 from keras_caption.errors import CaptionError
@@ -59,6 +60,11 @@ def tuned(model, data):
     tuned.compile(learning_rate=0.02)
     tuned.fit(data.dataset("train", tuned, 2).cache().repeat(200), verbose=0)
     return tuned
+
+
+@pytest.fixture
+def no_downloads(monkeypatch):
+    monkeypatch.setattr(download, "_cached", lambda *_: pytest.fail("It looked for a file."))
 
 
 def features_of(model):
@@ -152,6 +158,66 @@ def test_the_served_graph_resizes_as_the_makers_do():
         assert errors.mean() < 0.02
 
 
+def test_an_interrupted_run_ends_with_the_same_weights(model, data, tmp_path):
+    def run(folder, *callbacks):
+        twin = model.extended(seed=1)
+        twin.compile()
+        callbacks = [kc.Checkpoint(tmp_path / folder), *callbacks]
+        twin.fit(data.dataset("train", twin, 1), epochs=3, callbacks=callbacks, verbose=0)
+        return twin.get_weights()
+
+    def interrupt(epoch, logs):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("broken", keras.callbacks.LambdaCallback(on_epoch_begin=interrupt))
+    for resumed, unbroken in zip(run("broken"), run("whole"), strict=True):
+        np.testing.assert_array_equal(resumed, unbroken)
+
+
+MIRRORED = """
+import sys, keras, numpy as np, tensorflow as tf, keras_caption as kc
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+data, ends = kc.prepare(sys.argv[2], split="train"), []
+for strategy in tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), tf.distribute.get_strategy():
+    with strategy.scope():
+        model = kc.load(sys.argv[1])
+        model.compile(keras.optimizers.SGD(0.5, global_clipnorm=0.1))
+    model.fit(data.dataset("train", model, 5), epochs=2, verbose=0)
+    ends.append(np.concatenate([each.numpy().ravel() for each in model.trainable_weights[1::2]]))
+    model.caption(sys.argv[2] + "/red-snow-0.png", max_length=2)
+print(np.abs(ends[0] - ends[1]).max() / np.abs(ends[1]).max())
+"""
+
+
+@pytest.mark.slow
+def test_two_devices_give_one_devices_weights(folder, balls):
+    done = support.run(support.python_command(MIRRORED, folder, next(iter(balls)).parent))
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert float(done.stdout) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_commands_go_from_a_folder_to_fast_captions(folder, balls, tmp_path, capsys):
+    photos, run = str(next(iter(balls)).parent), str(tmp_path / "run")
+    options = ["--prompt", "the ball", "--lora-rank", "4", "--learning-rate", "0.02"]
+    training = ["train", photos, "--all-photos", "--from", str(folder), "--epochs", "100"]
+    assert main([*training, *options, "--out", run]) == 0
+    for more in ([], ["--fast"]):
+        capsys.readouterr()
+        assert main(["caption", photos, "--model", run, *more]) == 0
+        written = dict(line.split("\t") for line in capsys.readouterr().out.splitlines())
+        assert written == {str(photo): text for photo, text in balls.items()}
+
+
+@pytest.mark.parametrize("option", ["--attention=out", "--keywords", "--min-confidence=0.5"])
+def test_caption_refuses_before_any_download(option, no_downloads, capsys):
+    assert main(["caption", str(support.ROOT / "samples"), "--model=smolvlm-500m", option]) == 1
+    assert "error" in capsys.readouterr().err
+
+
 def test_rank_zero_trains_the_whole_language_model(model, data):
     whole = model.extended(data.vocabulary, lora_rank=0)
     assert whole.caption(pictures()[0], **RECORDED) == model.caption(pictures()[0], **RECORDED)
@@ -195,11 +261,11 @@ def test_a_presets_description_is_current(name):
         lambda model, _: model.caption(pictures()[0], direction="backward"),
         lambda model, _: model.compile(self_critical=True),
         lambda model, _: model.compile(encoder_learning_rate=1e-5),
+        lambda model, folder: model.export(folder / "page", "web"),
         lambda model, _: model.extended(lora_rank=-1),
         lambda model, folder: model.save(folder / "whole.keras", include_encoder=True),
     ],
 )
-def test_what_cannot_work_is_refused_before_any_download(attempt, monkeypatch, tmp_path):
-    monkeypatch.setattr(download, "_cached", lambda *_: pytest.fail("It looked for a file."))
+def test_what_cannot_work_is_refused_before_any_download(attempt, no_downloads, tmp_path):
     with pytest.raises(CaptionError):
         attempt(kc.load("smolvlm-256m"), tmp_path)
