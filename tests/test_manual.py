@@ -20,7 +20,7 @@ from keras_caption.encoders.siglip.text import BRIDGE_FILE
 from keras_caption.encoders.text import Bridge, TextEncoder
 from keras_caption.presets import PRESETS, model_path
 from keras_caption.storage import migrations
-from tests import support
+from tests import smolvlm, support
 from tests.learning import banks
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
@@ -68,6 +68,9 @@ def small_default_preset(tmp_path_factory, monkeypatch):
     monkeypatch.setattr("keras_caption.learning.names.embed", banks.embed)
     for name, file in files.items():
         (folder / f"{name}.keras").symlink_to(file)
+    for description in presets.FOLDER.glob("*.json"):
+        (folder / description.name).symlink_to(description)
+    smolvlm.stand_in(monkeypatch, folder / "makers")
     monkeypatch.setattr(presets, "FOLDER", folder)
 
 
