@@ -48,16 +48,23 @@ class MadeUpCaptions:
         ]
 
 
-def make_library(folder: Path, count: int) -> None:
-    if (done := folder / f".made-{count}").exists():
-        return
-    for number in range(count):
-        if not (path := folder / str(number // PHOTOS_IN_A_FOLDER) / f"{number}.bmp").exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.frombytes("L", (2, 2), number.to_bytes(4)).save(path)
-    options = LibraryOptions(out=folder / "library.csv", keywords=True)
-    caption_photos(find_photos(folder).photos, MadeUpCaptions(), options, lambda *_: None)
-    done.touch()
+def make_library(root: Path, count: int) -> None:
+    """One folder is captioned. The others link to its photos, and get copies of its lines."""
+    folders = range(max(1, count // PHOTOS_IN_A_FOLDER))
+    for folder in folders:
+        (root / str(folder)).mkdir(parents=True)
+        for number in range(PHOTOS_IN_A_FOLDER):
+            photo = root / f"{folder}/{folder}-{number}.bmp"
+            if folder:
+                photo.hardlink_to(root / f"0/0-{number}.bmp")
+            else:
+                Image.frombytes("L", (2, 2), number.to_bytes(4)).save(photo)
+    options = LibraryOptions(out=root / "library.csv", keywords=True)
+    caption_photos(find_photos(root / "0").photos, MadeUpCaptions(), options, lambda *_: None)
+    for file in (root / "library.csv", *root.glob(".*/library.csv.jsonl")):
+        head, newline, lines = file.read_bytes().partition(b"\n")
+        copies = (lines.replace(b"0/0-", f"{folder}/{folder}-".encode()) for folder in folders)
+        file.write_bytes(head + newline + b"".join(copies))
 
 
 def timed(name: str, work: Callable[[], Any]) -> Any:
@@ -73,7 +80,8 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--photos", type=positive, default=100_000)
     arguments = parser.parse_args()
-    make_library(arguments.scratch, arguments.photos)
+    if not arguments.scratch.exists():
+        make_library(arguments.scratch, arguments.photos)
     print("| Step | Seconds | Processor seconds |\n|---|---|---|")
     with timed("Start", lambda: review(arguments.scratch, browser=False, wait=False)) as server:
         address, _, token = server.url.partition("?token=")

@@ -332,16 +332,14 @@ def test_transparency_grey_and_colour_profiles_are_treated_as_in_python(page):
 
 def test_confidence_spelling_and_keywords_of_a_model_that_has_them(new_page, server, downloaded):
     module = b"""
-        import { describe, wordPieces } from "./text.js";
-        const metadata = {
-            no_space_before: [2], special_ids: { pad: 0 }, sentence_pieces: ["", " <b>Tom", "."],
-        };
+        import { describe, tokenBytes } from "./text.js";
+        const metadata = { sentence_pieces: ["", " <b>Tom", "."] };
         const outputs = {
             tokens: [1, 2, 0, 1, 0, 0], scores: [-1, -2], keywords: [3, 1, 0],
             confidence: [0.734], sentence_tokens: [1, 2, 0, 1, 0, 0],
         };
-        const pieces = wordPieces("<pad>\\ntom\\n##cat\\ntabby cat\\n", metadata);
-        window.found = describe(outputs, pieces, metadata);
+        const lines = ["", " tom", "cat", " tabby cat"].map((token) => `${btoa(token)}\\n`);
+        window.found = describe(outputs, tokenBytes(lines.join("")), metadata);
         const preview = await createImageBitmap(new ImageData(1, 1));
         export const Captioner = {
             downloadSize: () => 1, load: () => ({ caption: () => ({ ...found, preview }) }),

@@ -81,6 +81,7 @@ class Download {
     const response = await request(this.#name, { cache, headers: this.#size ? { Range: `bytes=${this.#size}-` } : {} });
     if (response.status !== 206) await this.#startAgain(); // This server sends only whole files.
     const reader = response.body.getReader();
+    const announced = this.#size + Number(response.headers.get("Content-Length"));
     let [keptBytes, keptCount] = [this.#size, this.#chunks.length];
     const keepNew = async () => {
       await keep(this.#expected.sha256, keptBytes, joined(this.#chunks.slice(keptCount)));
@@ -91,6 +92,7 @@ class Download {
         this.#add(next.value);
         if (this.#size - keptBytes >= PIECE_BYTES) await keepNew();
       }
+      if (this.#size < Math.min(announced, this.#expected.bytes)) throw new Error(); // Firefox may take a break for the end.
     } catch {
       throw connectionFailure(`The download of ${this.#name} broke off.`);
     } finally {
