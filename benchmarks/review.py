@@ -70,8 +70,8 @@ def make_library(root: Path, count: int) -> None:
 def timed(name: str, work: Callable[[], Any]) -> Any:
     start, processor = time.perf_counter(), time.process_time()
     result = work()
-    seconds = time.perf_counter() - start, time.process_time() - processor
-    print(f"| {name} | {seconds[0]:.2f} | {seconds[1]:.2f} |", flush=True)
+    seconds, processor = time.perf_counter() - start, time.process_time() - processor
+    print(f"{name}: {seconds:.2f} s, {processor:.2f} s of processor time", flush=True)
     return result
 
 
@@ -82,7 +82,6 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.scratch.exists():
         make_library(arguments.scratch, arguments.photos)
-    print("| Step | Seconds | Processor seconds |\n|---|---|---|")
     with timed("Start", lambda: review(arguments.scratch, browser=False, wait=False)) as server:
         address, _, token = server.url.partition("?token=")
 

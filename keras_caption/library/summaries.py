@@ -199,13 +199,11 @@ class SummaryStore:
                 return []
 
     def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         patience = _PATIENCE_SECONDS if self._writable else 0
         connection = sqlite3.connect(
             self.path, patience, isolation_level=None, check_same_thread=False
         )
         with suppress(OSError):  # A store that is read-only, or another user's, is still read.
-            self.path.parent.chmod(0o700)
             self.path.chmod(0o600)
         try:
             connection.executescript(_SCHEMA)

@@ -25,7 +25,7 @@ from keras_caption.library.records import Item
 from keras_caption.library.review.searching import MeaningSearch, with_words
 from keras_caption.visualization.pages import bare_jpeg
 
-LONGEST_CAPTION = 10_000
+_LONGEST_CAPTION = 10_000
 
 # With any port, as an SSH tunnel's end has its own.
 _LOCAL_HOST = regex.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -122,7 +122,8 @@ def make_app(
 
     @app.post("/photos/<int:number>")
     def save(number: int) -> ResponseReturnValue:
-        edit, answer, status = _checked_edit(request.get_json()), {}, HTTPStatus.OK
+        edit, status = _checked_edit(request.get_json()), HTTPStatus.OK
+        answer: dict[str, Any] = {}
         try:
             item = _apply(library, photos.require(number), **edit)
         except Conflict as conflict:
@@ -216,8 +217,10 @@ def _checked_edit(edit: Any) -> dict[str, Any]:
     if not isinstance(edit, dict) or any(type(edit[name]) is not kinds.get(name) for name in edit):
         abort(HTTPStatus.BAD_REQUEST, "This is no edit.")
     texts = [edit.get("caption", ""), *edit.get("add", ()), *edit.get("remove", ())]
-    if not all(isinstance(text, str) and len(text) <= LONGEST_CAPTION for text in texts):
-        abort(HTTPStatus.BAD_REQUEST, f"A caption may have {LONGEST_CAPTION:,} characters at most.")
+    if not all(isinstance(text, str) and len(text) <= _LONGEST_CAPTION for text in texts):
+        abort(
+            HTTPStatus.BAD_REQUEST, f"A caption may have {_LONGEST_CAPTION:,} characters at most."
+        )
     return edit
 
 

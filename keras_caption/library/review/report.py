@@ -59,7 +59,7 @@ def write_report(path: PathLike, rows: Sequence[Row]) -> None:
 def _names(photos: Sequence[Path]) -> list[str]:
     """Paths from the folder that holds them all, which tell a reader nothing about the machine."""
     paths = [Path(os.path.normpath(photo.absolute())) for photo in photos]
-    shared = Path(os.path.commonpath([path.parent for path in paths] or [os.sep]))
+    shared = Path(os.path.commonpath([path.parent for path in paths] or [Path()]))
     if shared in Path.home().parents:  # From there, they would hold the user's name.
         return [path.name for path in paths]
     return [path.relative_to(shared).as_posix() for path in paths]

@@ -12,6 +12,7 @@ const inView = new Set();
 const steps = []; // that can be undone
 let loadProblem = "";
 let searches = 0;
+let hasSearchFailed = false;
 
 const number = (count) => count.toLocaleString("en");
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -159,7 +160,9 @@ async function search() {
   const mine = ++searches;
   const query = { text: oneLine(byId("search").value), scope: byId("scopes").querySelector(":checked").value };
   const answer = await attempt(() => ask("search", { query }));
-  if (!answer || mine !== searches) return;
+  if (mine !== searches) return;
+  hasSearchFailed = !answer;
+  if (!answer) return;
   page.showCounts(answer.counts);
   found.show(answer.ids, headingFor(query, answer.ids.length));
   similar.show([]);
@@ -206,9 +209,8 @@ function undo() {
 
 function retry() {
   for (const card of failedCards()) card.send();
-  if (!loadProblem) return;
-  if (document.querySelector(".card")) found.loadMore() ?? refresh();
-  else search();
+  if (hasSearchFailed) search();
+  else if (loadProblem && !found.loadMore()) refresh();
 }
 
 /** Shows what another tab or a spreadsheet has changed. */
