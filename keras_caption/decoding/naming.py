@@ -36,9 +36,9 @@ from keras_caption.layers.name_bank import MEDIUM, NameBank
 from keras_caption.text.tokenizer import Phrase, Tokenizer
 
 _NAMES_PROPOSED, _LEAST_CHANCE = 8, 0.02
+_FOR_A_LEARNED_NAME = 2.0  # so that it is proposed before its broader words
 _FOR_A_SENTENCE = 0.01  # It says more than the same name alone, and so wins a tie.
 _SENTENCES_READ = 3  # for keywords
-_FOR_A_LEARNED_NAME = 2.0  # its place among those, against its broader words
 _PERSON_RANGE = (-0.04, 0.01)  # Beyond it, the cue says no more.
 
 
@@ -54,8 +54,10 @@ class Proposals(NamedTuple):
 
 
 class Naming:
-    """Args:
-    own_words: The tokens that were learned from photos. A caption that has one is left alone.
+    """The stage. It also gives the keywords, and notes for the confidence.
+
+    Args:
+        own_words: The tokens that were learned from photos. A caption that has one is left alone.
     """
 
     def __init__(
@@ -185,14 +187,19 @@ class Naming:
     def _worth(self, proposals: Proposals, odds: Odds, is_left: tf.Tensor) -> tf.Tensor:
         """`[images, captions]`: the chance of being right, where a vague name counts for less.
 
-        Who taught a name wants it whenever it is sure, even if all else `is_left` to the decoder.
+        Who taught a name wants it, or one of its kinds, whenever it is sure. Where all else
+        `is_left` to the decoder, the sentence is changed as little as will say that name.
         """
-        worth = odds.right(tf.gather(self.bank.specificity, proposals.subjects))
-        worth -= _FOR_A_SENTENCE * (proposals.signals.is_alone - proposals.signals.says_medium)
-        is_taught = flag(self._is_learned, proposals.subjects) & (proposals.chances > SURE)
-        has_name = proposals.signals.is_made_exact + proposals.signals.is_alone
-        as_searched = NEVER * has_name - np.float32(proposals.lanes / len(proposals.lanes))
-        worth = tf.where(is_left & ~is_taught, as_searched, worth + ones(is_taught))
+        subjects, signals = proposals.subjects, proposals.signals
+        worth = odds.right(tf.gather(self.bank.specificity, subjects))
+        worth -= _FOR_A_SENTENCE * (signals.is_alone - signals.says_medium)
+        is_sure = proposals.chances > SURE
+        worth += ones(is_sure & flag(self._is_learned[self.bank.lineages].any(axis=1), subjects))
+        change = signals.is_made_exact + 2 * signals.is_alone
+        is_taught = is_sure & flag(self._is_learned, subjects)
+        as_searched = tf.where(is_taught, 3 - change, NEVER * tf.minimum(change, 1))
+        as_searched -= np.float32(proposals.lanes / len(proposals.lanes))
+        worth = tf.where(is_left, as_searched, worth)
         return worth + 2 * NEVER * ones(~proposals.is_possible)
 
     def _is_left_to_decoder(

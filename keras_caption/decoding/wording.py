@@ -29,8 +29,10 @@ def words_of(bank: NameBank) -> list[str]:
 
 
 class Wording:
-    """Attributes:
-    nouns: By token, the name that it or its singular is, or that a cue ends in; 0 for none.
+    """Tables of a bank's words and of a vocabulary's.
+
+    Attributes:
+        nouns: By token, the name that it or its singular is, or that a cue ends in; 0 for none.
     """
 
     def __init__(self, bank: NameBank, vocabulary: Tokenizer):

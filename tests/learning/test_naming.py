@@ -145,6 +145,13 @@ def test_a_learned_name_is_said_whenever_it_is_sure_and_a_borrowed_bank_says_no_
     assert best(photo(starfish=0.1, on_the_sand=0.05), FAMILIAR, foreign) == "starfish"
 
 
+def test_a_learned_name_silences_none_of_its_kinds_and_spares_a_users_sentence():
+    bank = dataclasses.replace(BANK, learned=["dog"])
+    assert best(photo(beagle=0.1), FOREIGN, bank) == "a beagle"
+    tuned = dataclasses.replace(bank, domain_names=["dog"])
+    assert best(photo(beagle=0.15), FOREIGN, tuned, caption="two dogs") == "two dogs"
+
+
 def test_keywords_are_the_sure_names_the_place_and_the_nouns_that_are_seen():
     def keywords(*sentences, **cosines):
         return named(sentences, photo(**cosines), FAMILIAR, names=False)[1]
