@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import string
 from collections.abc import Sequence
 
 from keras_caption.encoders.networks import float32_policy
@@ -37,9 +38,9 @@ def with_names(model: Model, typed: Sequence[str]) -> Model:
     if not (bank := model.generator.stages.names):
         preset = load(NAMING_PRESET)
         assert preset.generator.stages.names
-        english = not is_another_language(
-            *(each.vocabulary.whole_words() for each in (model, preset))
-        )
+        # A vocabulary has single letters to spell with, and they tell of no language.
+        words = model.vocabulary.whole_words() - set(string.ascii_lowercase)
+        english = not is_another_language(words, preset.vocabulary.whole_words())
         bank = dataclasses.replace(
             preset.generator.stages.names, only_learned=True, in_english=english
         )
