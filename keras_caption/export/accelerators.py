@@ -23,7 +23,10 @@ def rewrite(model: ModelGraph) -> None:
     operations = []
     for operation in model.graph.operators:
         replace = _REWRITES.get(model.kind(operation))
-        operations += replace(model, operation) if replace else [operation]
+        if replace and all(map(model.has_fixed_shape, [*operation.inputs, *operation.outputs])):
+            operations += replace(model, operation)
+        else:
+            operations.append(operation)
     model.graph.operators = operations
     model.drop_unread_constants()
 
@@ -65,11 +68,8 @@ def _with_aligned_axes(model: ModelGraph, operation: Any) -> Iterator[Any]:
 
 def _with_constant_on_the_right(model: ModelGraph, operation: Any) -> Iterator[Any]:
     """A product with a constant on the left would stay on the CPU. So AB becomes (BᵀAᵀ)ᵀ."""
-    (left, right), (output,), options = (
-        operation.inputs,
-        operation.outputs,
-        operation.builtinOptions,
-    )
+    (left, right), (output,) = operation.inputs, operation.outputs
+    options = operation.builtinOptions
     if (values := model.values(left)) is None:
         yield operation
         return

@@ -53,7 +53,7 @@ def _upright_square(image: tf.Tensor, orientation: tf.Tensor, size: int, via: in
 def _square_via(image: tf.Tensor, transposed: tf.Tensor, size: int, via: int) -> tf.Tensor:
     """As SmolVLM's makers have Pillow do it, which takes a tall picture's height first."""
     shape = tf.cast(tf.shape(image)[:2], tf.float64)
-    height, width = tf.unstack(tf.where(transposed, shape[::-1], shape))
+    height, width = tf.unstack(tf.where(transposed, tf.reverse(shape, [0]), shape))
     ratio = width / height
     shorter = tf.cast(tf.where(ratio >= 1, via / ratio, via * ratio), tf.int32)
     shorter = tf.maximum(1, shorter + shorter % 2)
@@ -76,7 +76,7 @@ def _narrowed(
 ) -> tf.Tensor:
     """`[height, size, 3]`, made in strips: a phone photo as float32 would take 600 MB."""
     shape = tf.shape(image)[:2]
-    height, width = tf.unstack(tf.where(transposed, shape[::-1], shape))
+    height, width = tf.unstack(tf.where(transposed, tf.reverse(shape, [0]), shape))
     rows = _STRIP_PIXELS // tf.maximum(width, size)
 
     def add_strip(top: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

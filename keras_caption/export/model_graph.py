@@ -59,6 +59,10 @@ class ModelGraph:
         shape = self.graph.tensors[tensor].shape
         return [] if shape is None else list(map(int, shape))
 
+    def has_fixed_shape(self, tensor: int) -> bool:
+        signature = self.graph.tensors[tensor].shapeSignature
+        return signature is None or -1 not in signature
+
     def values(self, tensor: int, dtype: str = "float32") -> np.ndarray | None:
         """Of a constant of that type. Any other tensor gives None."""
         stored = self.graph.tensors[tensor]

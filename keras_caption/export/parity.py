@@ -80,8 +80,9 @@ def similar_search(
 
 
 def _mismatch(finding: str, quantised: bool = False) -> CaptionError:
-    remedy = "Quantise less, or try" if quantised else "Try"
+    remedy = f"Try another version of TensorFlow than {tf.__version__}."
+    if quantised:
+        remedy = "Quantise less, or let 20 or more of your own photos decide, with --check-on DATA."
     return CaptionError(
-        f"The export was discarded because it does not match the Keras model: {finding}. "
-        f"{remedy} another version of TensorFlow than {tf.__version__}."
+        f"The export was discarded because it does not match the Keras model: {finding}. {remedy}"
     )

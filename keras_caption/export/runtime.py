@@ -307,7 +307,10 @@ def _compiled(model: bytes, accelerator: str) -> Callable[..., Any]:
     try:
         compiled = litert.CompiledModel.from_buffer(model, options=options)
     except RuntimeError as error:
-        raise CaptionError(f"LiteRT cannot use the {accelerator.upper()} ({error})") from error
+        raise CaptionError(  # The error itself names only a line of LiteRT's source.
+            f"LiteRT cannot use this machine's {accelerator.upper()}, and its log says why. Check "
+            "the driver, or leave the accelerator out"
+        ) from error
     inputs, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
     shape = compiled.get_output_tensor_details("encode")["features"]["shape"]
 

@@ -149,7 +149,13 @@ class QuantisedEncoder:
         probes = probe_pixels(model.encoder.image_size)
         features = np.stack(list(map(_runner(folder, usable_cores()), probes)))
         standardized = np.asarray(model.generator.standardize(features).pack())
-        parity.similar_features(model, probes, standardized)
+        try:
+            parity.similar_features(model, probes, standardized)
+        except CaptionError as error:
+            raise CaptionError(
+                f"In 8 bits, this model's encoder {self._identity.name} gives other features, so "
+                "its captions would be wrong. Leave out --fast."
+            ) from error
 
 
 class QuantisedSearch:

@@ -61,6 +61,15 @@ def test_also_with_names_and_sentences(tmp_path):
     assert not unknown_to_the_server(graph_of(tmp_path / "1"))
 
 
+@pytest.mark.slow
+def test_also_with_smolvlm(tmp_path):
+    import keras_caption as kc
+    from tests.smolvlm import tiny_folder
+
+    kc.load(tiny_folder(tmp_path / "tiny")).export(tmp_path / "1", max_length=4)
+    assert not unknown_to_the_server(graph_of(tmp_path / "1"))
+
+
 def test_anything_newer_would_be_noticed():
     graph = tf.compat.v1.GraphDef()
     graph.node.add(op="Invented")
