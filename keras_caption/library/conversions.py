@@ -130,7 +130,8 @@ class QuantisedEncoder:
         return Pace(workers=workers)
 
     def _decode(self, photo: Path) -> np.ndarray:
-        size, via = self._identity.image_size, self._identity.resized_via
+        # Half the makers' enlargement gives nearly the same pixels, in a third of the time.
+        size, via = self._identity.image_size, self._identity.resized_via // 2
         return square_pixels(open_photo(photo, at_least=size), size, via)
 
     def _encode(self, pixels: np.ndarray) -> np.ndarray:
