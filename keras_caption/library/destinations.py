@@ -85,7 +85,7 @@ class Destinations(ExitStack):
 
     def add(self, photo: Path, made: Caption) -> Caption | None:
         """Returns the caption that stands, as a person may have written one in the meantime."""
-        if file_state(photo) != self._waiting[photo]:
+        if _size_and_date(photo) != self._waiting[photo]:
             problem = f"{photo} was moved or replaced during the run. Run the command again."
             self._on_problem(photo, CaptionError(problem))
             return None
@@ -96,14 +96,14 @@ class Destinations(ExitStack):
             record.suggest_keywords(made.keywords or ())
         standing = record.standing(found.shown)
         # An empty caption is no better than a person's, or than the only one that there is.
-        is_better = made.text or not standing or not standing[0].text
-        is_better = is_better or self.places.table and standing[0].author == "model"
+        held = standing[0] if standing and standing[0].text else None
+        is_better = made.text or not held or (self.places.table and held.author == "model")
         if self._wants_caption(found) and is_better:
             confidence = None if made.confidence is None else round(float(made.confidence), 4)
             new = record.write(
                 Version("", made.text, "model", "model", 0, confidence, "", self._model)
             )
-            if standing and standing[0].author != "model" and standing[0].text:
+            if held and held.author != "model":
                 self._warn(_REPLACED, photo)
         stands = self._write(found, new, made.score)
         if self.places.table:
@@ -175,11 +175,11 @@ class Destinations(ExitStack):
             try:
                 for sidecar in found.sidecars if only_sidecar else ():
                     self.places.check_writable(sidecar.path)
-                self._waiting[photo] = file_state(photo)
+                self._waiting[photo] = _size_and_date(photo)
             except CaptionError as error:
                 found.problems.append(error)
-        for error in found.problems:
-            self._on_problem(photo, error)
+        for problem in found.problems:
+            self._on_problem(photo, problem)
         return False
 
     def _wants_caption(self, found: Findings) -> bool:
@@ -256,6 +256,11 @@ class Destinations(ExitStack):
         for message, photos in self._warnings.items():
             more = f" and {len(photos) - _MOST_NAMED} more" if len(photos) > _MOST_NAMED else ""
             logger.warning(message, ", ".join(list(photos.values())[:_MOST_NAMED]) + more)
+
+
+def _size_and_date(photo: Path) -> str:
+    """A cloud drive that fetches the file changes only the rest of its state."""
+    return file_state(photo).rpartition(":")[0]
 
 
 def _doubt(scored: tuple[Row, float]) -> tuple[bool, bool, float]:

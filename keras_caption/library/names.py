@@ -82,7 +82,7 @@ def renamings(held: Mapping[str, str], found: Mapping[str, Sequence[str]]) -> di
             moves[key] = other
         elif held.get(key) not in pictures:
             exact, *rough = (lost[picture] if picture else [] for picture in pictures)
-            if candidates := exact or next((each for each in rough if len(each) == 1), None):
+            if candidates := exact or next((each for each in rough if len(each) == 1), []):
                 moves[key] = candidates.pop(0)
     # What was held for a photo that has been written over is kept, under a name that has no photo.
     for key in sorted(moves.keys() & held.keys() - set(moves.values())):

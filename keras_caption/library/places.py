@@ -154,6 +154,8 @@ class Places:
             readings = [_with_fingerprint(each, old, record.photo) for each in readings]
         found.is_new_picture = bool(former and record.photo and former != record.photo)
         found.readings, found.outdated = readings, record.merge(readings)
+        for each in (each for each in readings if each.place == "txt" and each.stamp):
+            record.note(each._replace(stamp=None))  # It was the cache's, and is needed no more.
         return found
 
     def identify(self, found: Findings, known: str = "") -> None:
@@ -226,7 +228,7 @@ class Places:
         # A text file that we have never written may hold anything, such as a detector's labels.
         is_new = "txt" not in found.record.last_seen
         old = self._old_stamps if is_new and self._old_stamps else None
-        stamp = old and old.at(photo.with_suffix(".txt"))
+        stamp = old.at(photo.with_suffix(".txt")) if old else None
         is_twin = is_raw_name(photo.name) and not is_raw_name(owner)  # Its JPEG has the file.
         if ("txt" in options or stamp or not is_new) and not is_twin:
             with self._sidecar_problems(found) if "txt" in options else suppress(CaptionError):

@@ -20,7 +20,7 @@ from keras_caption.library.history import lock, private_file
 from keras_caption.library.names import PhotoNames, file_state
 from keras_caption.library.records import TABLE, Reading, Version
 from keras_caption.library.table_forms import COLUMNS, BadLine, JsonLines, Row, Spreadsheet
-from keras_caption.metadata.stamps import UNWRITABLE, Stamp, checksum, one_line
+from keras_caption.metadata.stamps import UNWRITABLE, Stamp, checksum, one_line, without_keywords
 from keras_caption.storage.files import PathLike, atomic_path, is_stream
 from keras_caption.text.encodings import decode
 
@@ -51,6 +51,8 @@ class CaptionTable:
         self._changes: dict[str, tuple[dict | None, dict]] = {}  # the cells before, and new ones
         self._next_rewrite = 0.0
         self._data = bytearray()
+        self._form: Spreadsheet | JsonLines
+        self._all_rows: list[Row]
         self._load()
 
     @property
@@ -118,6 +120,9 @@ class CaptionTable:
                 self._is_tidy = False
                 for row in self._all_rows:
                     row.line = ""
+                    if "keywords" not in row.cells and row.cells.get("stamp"):
+                        # Its new, empty cell must not be taken for a removal.
+                        row.cells["stamp"] = without_keywords(row.cells["stamp"])
             if self._is_tidy and all(before is None for before, _ in self._changes.values()):
                 self._append([self.rows[key] for key in self._changes])
             else:
@@ -185,7 +190,7 @@ class CaptionTable:
         row = self.rows.get(key)
         if row and all(row.cells.get(name) == value for name, value in cells.items()):
             return
-        self._changes.setdefault(key, (row and dict(row.cells), {}))[1].update(cells)
+        self._changes.setdefault(key, (dict(row.cells) if row else None, {}))[1].update(cells)
         if row:
             row.cells, row.line, row.may_be_cut_off = row.cells | cells, "", False
         else:

@@ -48,6 +48,11 @@ class Stamp(NamedTuple):
         return ":".join(("v3", *self[:6], ".".join(self.earlier)))
 
 
+def without_keywords(written: str) -> str:
+    """The stamp, of either version, as if no keywords had been written beside it."""
+    return re.sub(r"^(v[23](:\w*){4}:)\w*", r"\1", written)
+
+
 def one_line(text: str) -> str:
     return " ".join(UNWRITABLE.sub(" ", text).split())
 

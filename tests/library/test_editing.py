@@ -113,7 +113,7 @@ def test_a_table_that_has_no_history_is_listed_without_reading_its_photos(tmp_pa
             patch.setattr(f"keras_caption.library.places.{name}", None)
         library = Library(photos)
         assert [item.caption for item in library.items()] == ["Granny", "shade 10"]
-    edit(photos / "b.png.xmp", "shade 10", "Rex")
+    edit(photos / "b.png.xmp", "shade 10", "Rex", times=3)
     assert library.refresh() and library.items()[1].caption == "Rex"
 
 

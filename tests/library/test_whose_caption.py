@@ -228,6 +228,15 @@ def test_keywords_merge_both_ways(photos):
     assert put_aside(photos) == ["sand"]
 
 
+def test_a_keywords_column_that_comes_back_empty_removes_none(photos):
+    files = {"out": (table := photos / "t.csv"), "sidecar": "xmp", "keywords": True}
+    run(photos, ShadeReader(keywords=("dog",)), **files)
+    save_rows(table, [row[:3] + row[4:] for row in csv_rows(table)])
+    run(photos / "a.png", **files)
+    run(photos, **files)
+    assert list(column(table, "keywords").values()) == ["dog"] * 3
+
+
 @pytest.mark.parametrize("inside", [False, True])
 @pytest.mark.parametrize(
     ("name", "tag"),
