@@ -178,8 +178,8 @@ class Destinations(ExitStack):
                 self._waiting[photo] = _size_and_date(photo)
             except CaptionError as error:
                 found.problems.append(error)
-        for problem in found.problems:
-            self._on_problem(photo, problem)
+        for each in found.problems:
+            self._on_problem(photo, each)
         return False
 
     def _wants_caption(self, found: Findings) -> bool:

@@ -203,7 +203,7 @@ class Record:
             if reading.text is not None:
                 self._take_edit(reading, reading.text, last, earlier)
                 changed += [reading] if last and last.text != checksum(reading.text) else []
-            for text in reading.hidden:
+            for text in set(reading.hidden) - {reading.text}:
                 self._keep(text, reading.place)
             self.note(reading)
         if self.photo and self.keywords_asked not in ("", self.photo):  # The picture has changed.
@@ -227,7 +227,9 @@ class Record:
 
     def _take_stamped(self, reading: Reading) -> None:
         """What we once wrote there. It is new only if it was written with another history."""
-        if not (stamp := reading.stamp):
+        last = self.last_seen.get(reading.place)
+        # One that we have seen there is known, or else is that of a photo which had this name.
+        if not (stamp := reading.stamp) or (last and last.stamp == _mark(stamp)):
             return
         if reading.stamped_keywords:
             self.keyword_lists[_list_checksum(reading.stamped_keywords)] = reading.stamped_keywords
@@ -236,7 +238,6 @@ class Record:
         if stamp.id in self.versions or reading.text is None:
             return
         if checksum(reading.text) == stamp.text:
-            last = self.last_seen.get(reading.place)
             seen = self._saying(last.text) if last and last.text in stamp.earlier else []
             version = _found(stamp.id, reading.text, stamp.author, reading.place)
             self.add(version._replace(confidence=reading.confidence, photo=stamp.photo), seen)
@@ -293,8 +294,9 @@ class Record:
             return
         last, stamp = self.last_seen.get(reading.place), reading.stamp
         before: Sequence[str] | None = reading.stamped_keywords
+        met: Sequence[str] = ()
         if last and last.keywords is not None and (not stamp or last.stamp == _mark(stamp)):
-            before = last.keywords
+            before = met = last.keywords
         elif stamp and before is None:
             before = self.keyword_lists.get(
                 stamp.keywords, () if stamp.keywords == _NO_LIST else None
@@ -306,7 +308,7 @@ class Record:
         ]
         are_the_models = stamp and stamp.suggested == _list_checksum(before or words)
         for word in (*(before or ()), *words):
-            if word.casefold() not in self.keywords:
+            if word.casefold() not in self.keywords and word not in met:
                 self._set_keyword(word, "model" if are_the_models else "person")
         if before is not None and reading.place != PHOTO:
             self.set_keywords(words, before)

@@ -205,7 +205,7 @@ STEPS = (
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
+    "seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7, 60))]
 )
 def test_a_text_is_replaced_only_by_someone_who_saw_it(seed, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_CAPTION_CACHE", str(tmp_path / "cache"))
