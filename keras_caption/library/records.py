@@ -249,7 +249,8 @@ class Record:
         place, stamp, now = reading.place, reading.stamp, checksum(text)
         saw, same = self._seen_by_writer(reading, last), self._saying(now)
         new_id = checksum(repr((stamp.id if stamp else last and last.changes, saw, now)))
-        accepts = reading.is_accepted and all(each.author != "person" for each in same)
+        # Without a stamp, a person's name beside a text that they wrote is only our own note.
+        accepts = reading.is_accepted and (stamp or all(each.author != "person" for each in same))
         # Where there has never been a caption, nobody has rejected one.
         is_blank = not (text.strip() or saw or last or reading.confidence is not None)
         if (now == saw and not accepts) or new_id in self.versions or is_blank:
@@ -258,7 +259,7 @@ class Record:
             return
         seen = self._saying(saw)
         # A row's stamp proves an edit. Programs keep a sidecar's, and put an old text beside it.
-        is_deliberate = accepts or (now != stamp.text if stamp and place == TABLE else False)
+        is_deliberate = accepts or (place == TABLE and stamp and now != stamp.text)
         if not is_deliberate and (text.strip() or place == TABLE):
             if any(each in same and each.author != "model" for each in self.standing()):
                 self.replaced |= {each.id for each in seen if place != PHOTO}

@@ -66,6 +66,8 @@ def test_accepting_rejecting_and_undoing(photos, table):
         assert csv_rows(table)[1][1:4] == ["shade 90", "0.9", "model"]
     run(photos, idle := ShadeReader(), out=table, sidecar="xmp")
     assert not idle.started
+    edit(table, ",model,", ",person,")
+    assert library.get("a.png").author == "person"
 
 
 def test_it_notices_changes_and_saves_during_a_run(photos, table):
