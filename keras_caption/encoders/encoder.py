@@ -176,8 +176,9 @@ class Encoder:
 
         if self.image_size < _ONE_BY_ONE_FROM or pixels.shape[0] == 1:
             return packed(pixels)
+        at_once = 1 if tf.executing_eagerly() else 2
         singles = tf.map_fn(
-            packed, pixels[:, None], parallel_iterations=2, fn_output_signature=tf.float32
+            packed, pixels[:, None], parallel_iterations=at_once, fn_output_signature=tf.float32
         )
         return singles[:, 0]
 
