@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from keras_caption.workflows.evaluation import evaluate
     from keras_caption.workflows.scoring import score
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _MODULES = {
     "BidirectionalLSTM": "models",
