@@ -39,15 +39,16 @@ def grids_to_learn_from(
     encoder: Encoder, data: PreparedData | None, grid_size: int | None
 ) -> np.ndarray | None:
     """Some training photos' packed features with a grid, or None if the model should read none."""
-    photos = data.splits.get("train", 0) if data and not data.text else 0
-    if grid_size and not photos:
-        raise CaptionError(
-            "A grid is learned from photos. Use the vocabulary of data that has photos and no "
-            "text, or leave the grid size out."
-        )
     size = min(_GRID_SIZE, encoder.largest_grid) if grid_size is None else grid_size
-    if not (data and size and (grid_size or photos >= _FEWEST_PHOTOS)):
+    if not size:
         return None
+    if not data or data.text or data.splits.get("train", 0) < _FEWEST_PHOTOS:
+        if grid_size is None:
+            return None
+        raise CaptionError(
+            f"A grid is learned from photos, at least {_FEWEST_PHOTOS} and without text. Train on "
+            "such data (in Python, extend by its `data.vocabulary`), or leave the grid size out."
+        )
     bfloat16 = keras.config.dtype_policy().compute_dtype == "bfloat16"
     features, scenes = outside_strategy(lambda: _sample(encoder.copy(size), data, bfloat16))
     if grid_size is None:

@@ -64,13 +64,12 @@ def _unseen(data: PreparedData, split: str, models: Sequence[Training]) -> list[
 
 def _may_be_its_data(data: PreparedData, model: Training) -> bool:
     """For what no record of photos settles: a model without one, or resized copies of them."""
-    images = data.splits.get("train", 0)
-    if not model.images or images < model.images:
+    if not model.images:
         return False
     if model.record is None:
-        return True
+        return sum(data.splits.values()) >= model.images
     return (
-        images == model.images
+        data.splits.get("train") == model.images
         and bool(model.record.has_captions(data.captions("train")).all())
         and not model.record.has_digests(data.photos.digests("train")).any()
     )
