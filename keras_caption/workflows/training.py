@@ -68,8 +68,12 @@ class Plan:
     compile: dict[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
+    def start_config(self) -> dict[str, Any]:
+        return read_config(model_path(self.start_from)) if self.start_from else {}
+
+    @property
     def start_architecture(self) -> str | None:
-        return self.start_from and read_config(model_path(self.start_from))["architecture"]
+        return self.start_config.get("architecture")
 
     @property
     def is_second_phase(self) -> bool:
@@ -103,11 +107,13 @@ def train(
     return history
 
 
-def default_epochs(images: int, plan: Plan) -> int:
+def default_epochs(images: int, plan: Plan, gains_grid: bool) -> int:
     if plan.start_architecture == _SMOLVLM:
         return 3 if images < 2_000 else 1
-    if plan.start_from:
-        return 2 if plan.is_second_phase else 10 if images < 2_000 else 5
+    if plan.start_from and plan.is_second_phase:
+        return 2
+    if plan.start_from and not gains_grid:  # Reading a grid has to be learned from nothing.
+        return 10 if images < 2_000 else 5
     return 40 if images < 100 else 20 if images < 2_000 else 8
 
 
@@ -120,7 +126,6 @@ def _inputs(data: PreparedData, plan: Plan) -> Iterator[Path]:
 def _fit(
     data: PreparedData, folder: Path, plan: Plan, strategy: tf.distribute.Strategy
 ) -> list[dict[str, float]]:
-    epochs = plan.epochs or default_epochs(_training_scenes(data), plan)
     checkpoint = Checkpoint(folder / CHECKPOINTS)
     if (file := folder / CHECKPOINTS / FILE_NAME).exists():
         plan = _as_it_began(plan, read_state(file))
@@ -130,6 +135,9 @@ def _fit(
             model.set_search_defaults(prompt=plan.prompt)
         require_memory(model.count_params())
         model.compile(**plan.compile)
+    had_grid = plan.start_config.get("arguments", {}).get("grid_size")
+    gains_grid = bool(model.encoder.grid_size and not had_grid)
+    epochs = plan.epochs or default_epochs(_training_scenes(data), plan, gains_grid)
     announce_devices()
     callbacks: list[keras.callbacks.Callback] = [checkpoint]
     training, validation = data.dataset("train", model, plan.batch_size), None
