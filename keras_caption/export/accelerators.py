@@ -20,7 +20,7 @@ Rewrite = Callable[[ModelGraph, Any], Iterator[Any]]  # to the operations that t
 
 
 def rewrite(model: ModelGraph) -> None:
-    operations = []
+    operations: list[Any] = []
     for operation in model.graph.operators:
         replace = _REWRITES.get(model.kind(operation))
         if replace and all(map(model.has_fixed_shape, [*operation.inputs, *operation.outputs])):
