@@ -46,7 +46,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="M",
-        help=f"a .keras file, hf://user/name or a preset: {', '.join([*PRESETS, *BASES])} "
+        help=f"a .keras file, a run's folder, hf://user/name or a preset: "
+        f"{', '.join([*PRESETS, *BASES])} "
         f"(default: {DEFAULT_PRESET})",
     )
 
@@ -124,7 +125,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         action="extend",
         type=word_list,
         metavar="WORD",
-        help="a word that no caption may hold; may be given several times",
+        help="words that no caption may hold, with commas between them",
     )
     group.add_argument("--start", metavar="TEXT", help="the first words of every caption")
     group.add_argument("--prompt", metavar="TEXT", help="what to ask a language model for")

@@ -28,7 +28,7 @@ def false_claim(config: dict[str, Any], weights: bytes) -> str | None:
     # HDF5 can declare an array without storing it.
     if sum(map(math.prod, shapes)) > len(weights):
         return "its weights are larger than their file"
-    if config["architecture"] == "smolvlm":  # Its sizes are those of the checkpoint that it names.
+    if "words" not in config["vocabulary"]:  # A SmolVLM has the sizes of the checkpoint it names.
         return None
     arguments, words = config["arguments"], len(config["vocabulary"]["words"])
     tables = [shape for shape in shapes if len(shape) == 2]

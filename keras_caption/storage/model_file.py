@@ -15,6 +15,7 @@ from keras_caption.storage import migrations
 
 FORMAT_VERSION = 4
 DESCRIPTION = ".json"  # A SmolVLM that is not fine-tuned has no weights of its own, only a config.
+_BYTE_PAIRS = "byte_pairs"  # the one kind of tokenizer whose tokens the config does not list
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 _MAX_CONFIG_BYTES = 50 * 10**6
@@ -34,7 +35,7 @@ _FIELDS = {
 
 def read_config(path: Path) -> dict[str, Any]:
     if path.suffix == DESCRIPTION:
-        return current_config(json.loads(path.read_bytes()))
+        return _read_description(path)
     with _opened(path) as archive:
         stored = json.loads(archive.read(_CONFIG))
         if damaged := archive.testzip():
@@ -48,6 +49,8 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         config = current_config(config)
         _check_fields(config, _FIELDS)
+        if config["vocabulary"].get("kind") != _BYTE_PAIRS:
+            _check_fields(config["vocabulary"], {"words": list})
     except (KeyError, TypeError) as error:
         raise _not_whole(path, f"its config is damaged at {error}") from None
     if not has_weights:
@@ -78,6 +81,15 @@ def current_config(config: dict[str, Any]) -> dict[str, Any]:
             f"to {FORMAT_VERSION}. Upgrade keras-caption."
         )
     return migrations.model_config(config)
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    try:
+        config = current_config(json.loads(path.read_bytes()))
+        _check_fields(config, _FIELDS)
+    except (KeyError, TypeError, UnicodeDecodeError, json.JSONDecodeError):
+        raise CaptionError(f"{path} is not a model. Give a .keras file or a preset.") from None
+    return config
 
 
 @contextmanager

@@ -32,18 +32,21 @@ def test_all_the_files_at_once(cli, model, library, tmp_path):
     printed = cli("caption", tmp_path / "photos", "--model", model, *options)
     assert printed.out == ""
     assert "8 captioned, 0 had" in printed.err
-    expected = [
-        [f"photos/{photo.name}", f"AI: {text.capitalize()}."] for photo, text in library.items()
-    ]
+    expected = [[f"photos/{photo.name}", f"AI: {text}"] for photo, text in library.items()]
     assert [row[:2] for row in csv_rows(table)[1:]] == expected
     assert [photo.with_suffix(".txt").read_text()[:-1] for photo in library] == [
         caption for _, caption in expected
     ]
     again = cli("caption", tmp_path / "photos", "--model", model, *options)
     assert "0 captioned, 8 had" in again.err
-    table.unlink()
-    cli("caption", *library, "--model", model, "--out", table, "--no-sentence")
-    assert [row[1] for row in csv_rows(table)[1:]] == list(library.values())
+
+
+def test_a_lower_case_models_captions_become_sentences_in_a_table(cli, library, tmp_path):
+    old, photo = support.FIXTURES / "models-v2" / "summary.keras", next(iter(library))
+    cli("caption", photo, "--model", old, "--out", tmp_path / "a.csv")
+    cli("caption", photo, "--model", old, "--out", tmp_path / "b.csv", "--no-sentence")
+    sentence, plain = (csv_rows(tmp_path / name)[1][1] for name in ("a.csv", "b.csv"))
+    assert plain.islower() and sentence == f"{plain.capitalize()}."
 
 
 def test_python_takes_a_model_and_names_what_failed(trained, library, tmp_path):

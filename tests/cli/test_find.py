@@ -161,7 +161,7 @@ def test_the_text_tower_is_converted_once_and_again_if_damaged(tmp_path, monkeyp
     expected = network(tf.constant(tokenizer.Tokenizer()(["A red ball."])))[0]
     np.testing.assert_allclose(conversions.QuantisedTextTower()("A red ball."), expected, atol=0.1)
 
-    monkeypatch.setattr(conversions, "_write_model", refuse)
+    monkeypatch.setattr("keras_caption.export.tflite.plain_graph", refuse)
     with monkeypatch.context() as read_only:
         read_only.setattr(conversions, "locked", refuse)
         (tmp_path / "pieces").rename(tmp_path / "pruned")

@@ -12,7 +12,7 @@ import pytest
 
 from keras_caption.errors import CaptionError
 from keras_caption.presets import PRESETS, model_path
-from keras_caption.storage.model_file import check_before_loading
+from keras_caption.storage.model_file import check_before_loading, read_config
 from tests import support
 
 STORED = support.FIXTURES / "models-v1"
@@ -88,3 +88,10 @@ def test_a_file_with_bytes_cut_out_is_refused(seed, tmp_path):
     (tmp_path / "m.keras").write_bytes(content)
     with pytest.raises(CaptionError, match="not a whole"):
         check_before_loading(tmp_path / "m.keras")
+
+
+@pytest.mark.parametrize("content", [b"{}", b"[1]", b"\xff", b'{"format_version": 4}'])
+def test_a_json_file_that_describes_no_model_is_refused(content, tmp_path):
+    (tmp_path / "m.json").write_bytes(content)
+    with pytest.raises(CaptionError, match="is not a model"):
+        read_config(tmp_path / "m.json")
