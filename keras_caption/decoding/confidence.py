@@ -74,6 +74,13 @@ class Calibration:
     blank_threshold: float
     is_current: bool = True  # After more training it only puts captions in order.
 
+    def with_familiarity_fixed(self, usual: float) -> Calibration:
+        """As if every photo had the usual familiarity, as measured before version 3."""
+        weights, place = list(self.weights), SIGNALS.index("familiarity")
+        bias = self.bias + weights[place] / _FORMER_FAMILIARITY * usual
+        weights[place] = 0.0
+        return dataclasses.replace(self, weights=tuple(weights), bias=bias)
+
     def get_config(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self).items()
         return {"version": VERSION, **{k: list(v) if type(v) is tuple else v for k, v in fields}}

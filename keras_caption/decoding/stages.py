@@ -46,6 +46,7 @@ class Stages:
         self.names: NameBank | None = None
         self._naming = functools.lru_cache(maxsize=1)(Naming)
         self._preparing = threading.Lock()
+        memory.on_familiarity_lost = self._fix_familiarity
 
     def __iter__(self) -> Iterator[Stage]:
         if self.learned_words.lexicon.terms:
@@ -128,6 +129,9 @@ class Stages:
     def load_arrays(self, store: Any) -> None:
         if store.keys():
             self.use_names(NameBank.from_arrays(store, self._channels))
+
+    def _fix_familiarity(self, usual: float) -> None:
+        self.calibration = self.calibration and self.calibration.with_familiarity_fixed(usual)
 
     @property
     def _channels(self) -> int:

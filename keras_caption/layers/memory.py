@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _STAND_INS_PER_GROUP, _FEWEST_STAND_INS, _MOST_STAND_INS = 22, 64, 2048
 
 # Older files hold single photos, which have length 1. A mean is kept shorter than that.
 _LONGEST_MEAN, _SHORTEST_PHOTO = 0.99, 0.995
+_FEWEST_FOR_FAMILIARITY = 8  # groups; with fewer, it is no longer like that to single photos
 
 
 def directions(features: Features) -> tf.Tensor:
@@ -37,6 +39,8 @@ class PhotoMemory(NamedWeights):
         self.rows = self.add_weight(
             (size, channels), "zeros", "float16", trainable=False, autocast=False, name="photos"
         )
+        # Told the usual familiarity, if an older file has too few photos to go on measuring it.
+        self.on_familiarity_lost: Callable[[float], None] = lambda usual: None
         self.built = True
 
     def nearness(self, features: Features) -> tf.Tensor:
@@ -72,7 +76,14 @@ class PhotoMemory(NamedWeights):
     def load_own_variables(self, store: Any) -> None:
         """An older file's photos are pooled at once, so that no later file or export has them."""
         super().load_own_variables(store)
-        self.store(self.means())
+        rows, means = self.rows.numpy().astype(np.float32), self.means()
+        photos = rows[np.linalg.norm(rows, axis=1) > _SHORTEST_PHOTO]
+        if len(photos) and len(means) < _FEWEST_FOR_FAMILIARITY:
+            # This is how those files measured it.
+            cosines = photos @ rows.T
+            nearest = np.sort(cosines)[:, -8:].mean(axis=1)
+            self.on_familiarity_lost(float(np.mean(nearest / np.mean(cosines**2, axis=1) ** 0.5)))
+        self.store(means)
 
     def _cosines(self, features: Features) -> tf.Tensor:
         """`[images, slots]`. An empty slot gives 0."""
