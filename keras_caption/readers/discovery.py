@@ -21,7 +21,7 @@ from keras_caption.readers.joins import joined, names_photos
 from keras_caption.readers.lookup import Photos, without_raw_twins
 from keras_caption.readers.packed import Spool
 from keras_caption.readers.per_photo import TEXT_SUFFIXES, embedded_table, is_takeout, sidecar_table
-from keras_caption.readers.precedence import Standing, has_result_fields, preferred, standing
+from keras_caption.readers.precedence import Rank, has_result_fields, preferred, rank_of
 from keras_caption.readers.schema import NotAnnotations, Options, Table
 from keras_caption.readers.splits import SplitLists, split_of_table
 from keras_caption.storage.manifest import SPLITS, Skipped, is_prepared_file
@@ -194,7 +194,7 @@ class Search:
         return each
 
     def _covered(self) -> int:
-        tables = (each for each in self._found if standing(each) < Standing.GENERATED)
+        tables = (each for each in self._found if rank_of(each) < Rank.GENERATED)
         return len({item.path for each in tables for item in each.items if item.captions} - {None})
 
     def _choose(self) -> list[Annotations]:
@@ -206,7 +206,7 @@ class Search:
             level = logging.INFO if re.match("https?:", each.items[0].name) else logging.WARNING
             logger.log(level, "Not read, as none of its photos is here: %s", each.described())
         parts = {part for each in located for part in each.table.parts if part != each.table.path}
-        located = [e for e in located if e.table.path not in parts or standing(e) < Standing.LABELS]
+        located = [e for e in located if e.table.path not in parts or rank_of(e) < Rank.LABELS]
         chosen = preferred(located, self._source)
         for each in chosen:
             each.settle()
@@ -216,7 +216,7 @@ class Search:
                 if item.problem or not item.name:
                     each.skip(item, item.problem if item.name else "The row names no image.")
             each.items = [item for item in each.items if item.path and item.captions]
-        if all(standing(e) == Standing.LABELS and not e.captions.has_sentences for e in chosen):
+        if all(rank_of(e) == Rank.LABELS and not e.captions.has_sentences for e in chosen):
             logger.warning(
                 "Found nothing that is called a caption or reads as one, and took %s\n"
                 "If that is wrong, name the captions with --caption-column.",

@@ -18,7 +18,7 @@ from keras_caption.readers.schema import choices
 logger = logging.getLogger(__name__)
 
 
-class Standing(IntEnum):
+class Rank(IntEnum):
     """How likely a table is to be what the user means. Lower is likelier."""
 
     TABLE = 0
@@ -30,17 +30,17 @@ class Standing(IntEnum):
     LABELS = 6
 
 
-def standing(each: Annotations) -> Standing:
+def rank_of(each: Annotations) -> Rank:
     table, captions = each.table, each.captions
     if not each.is_named and (captions.rank == CaptionName.ASIDE or not captions.has_sentences):
-        return Standing.LABELS
+        return Rank.LABELS
     if table.path.is_dir():
-        return Standing.TEXT_FILES if captions.name.startswith(".") else Standing.METADATA
+        return Rank.TEXT_FILES if captions.name.startswith(".") else Rank.METADATA
     if has_result_fields(each) or "confidence" in table.fields:
-        return Standing.GENERATED
+        return Rank.GENERATED
     if not each.is_named:
-        return Standing.SENTENCES
-    return Standing.WORKBOOK if table.path.suffix.lower().startswith(".xls") else Standing.TABLE
+        return Rank.SENTENCES
+    return Rank.WORKBOOK if table.path.suffix.lower().startswith(".xls") else Rank.TABLE
 
 
 def has_result_fields(each: Annotations) -> bool:
@@ -55,22 +55,22 @@ def preferred(tables: Sequence[Annotations], source: Path) -> list[Annotations]:
     chosen: list[Annotations] = []
     readers: dict[str, Annotations] = {}
     loose = {_mark(i) for each in tables for i in each.items if i.path and not i.packed}
-    for each in sorted(tables, key=standing):
-        rank, paths = standing(each), each.paths
+    for each in sorted(tables, key=rank_of):
+        rank, paths = rank_of(each), each.paths
         # An archive may lie beside its unpacked files.
         if paths and all(item.packed and _mark(item) in loose for item in each.items):
             logger.info("Not read: %s, which repeats the captions of other files.", each.table)
             continue
         # Metadata and labels often lie beside captions, and never add to them.
-        is_extra = rank in (Standing.METADATA, Standing.LABELS)
+        is_extra = rank in (Rank.METADATA, Rank.LABELS)
         rivals = [readers[path] for path in sorted(paths & readers.keys())]
         rivals += [e for e in chosen if is_extra and e.captions.name != each.captions.name]
-        if not (better := next((e for e in rivals if standing(e) < rank and e.paths), None)):
+        if not (better := next((e for e in rivals if rank_of(e) < rank and e.paths), None)):
             chosen.append(each)
             readers |= dict.fromkeys(paths, each)
             continue
         reads_better = each.captions.has_sentences and not better.captions.has_phrases
-        if rank < Standing.GENERATED and (len(paths) > len(readers) or reads_better):
+        if rank < Rank.GENERATED and (len(paths) > len(readers) or reads_better):
             raise two_answers(better, each, tables, source)
         if {_mark(i) for i in each.items} != {_mark(i) for i in better.items}:
             option = " ".join(_option(each, better, tables, source)[:2])
