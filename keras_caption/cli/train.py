@@ -134,7 +134,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoder-learning-rate", **number, help="fine-tune the encoder too, such as at 1e-5")
     add("--jit-compile", **flag, help="compile the step with XLA")
     add = parser.add_argument_group("precision").add_mutually_exclusive_group().add_argument
-    add("--mixed-float16", **flag, help="faster on a recent GPU")
+    add("--mixed-float16", **flag, help="faster on a GPU without bfloat16, such as a T4")
     add(
         "--bfloat16",
         action=argparse.BooleanOptionalAction,
