@@ -35,7 +35,7 @@ _RIVALS = (
 _OUTDATED = "An older or damaged copy had taken the place of a person's caption, which is back: %s."
 _REPLACED = "A person's caption was replaced: %s. `keras-caption history` shows the old ones."
 _CHANGED = (
-    "These photos have changed, but keep their captions, which may be a person's: %s. "
+    "These photos have changed, but keep captions or keywords that may be a person's: %s. "
     "Check that they still fit."
 )
 _MOST_NAMED = 5
@@ -197,10 +197,13 @@ class Destinations(ExitStack):
     def _was_deleted(self, found: Findings, standing: Collection[Version]) -> bool:
         """Whether a person deleted its row to get a new caption, and no other place has theirs.
 
-        A row is also missing from a table that is older than the row. Then the caption returns.
+        A row is also missing from a table that is older than the row, and a spreadsheet may never
+        have shown what was written elsewhere. Then the caption returns.
         """
         texts = {each.text for each in standing if each.text}
         if any(one_line(each.text or "") in texts for each in found.readings):
+            return False
+        if any(each.text and each.source != TABLE for each in standing):
             return False
         return (
             not texts
@@ -237,8 +240,12 @@ class Destinations(ExitStack):
             is_back = self.places.table and not found.row and TABLE in record.last_seen
             if found.outdated or is_back:
                 self._warn(_OUTDATED, photo)
-            if found.is_new_picture and first.text:
-                self._warn(_CHANGED, photo)
+            if found.is_overruled:
+                self._warn(_REPLACED, photo)
+        if found.is_new_picture and (
+            first.author != "model" and first.text or record.words("person")
+        ):
+            self._warn(_CHANGED, photo)
         self.places.write(found, new)
         for error in found.problems:
             self._on_problem(photo, error)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from keras_caption.errors import CaptionError
 from keras_caption.images.folders import find_photos
-from keras_caption.library.history import HISTORY_FOLDER, SIDECARS, History
+from keras_caption.library.history import HISTORY_FOLDER, SIDECARS, History, history_owners
 from keras_caption.library.migrations import REPLACED_FILE, CachedTextStamps, replaced_captions
 from keras_caption.library.names import PhotoNames, changed_at, file_state
 from keras_caption.library.places import Findings, Places
 from keras_caption.library.records import Item, Record, Version
+from keras_caption.library.sidecars import has_sidecar
 from keras_caption.library.table import SEPARATORS, CaptionTable, check_table_name
 from keras_caption.metadata.descriptions import STAMP_PROPERTY, read_xmp, xmp_sidecars
 from keras_caption.metadata.stamps import one_line
@@ -162,8 +163,7 @@ class Library:
         self.items()
         for key, record in self._records():
             name = self._names.name(key)
-            has_others = len(record.versions) > 1 and name in self._photos
-            item = self.get(name) if has_others else self._items.get(name)
+            item = self._items.get(name)
             said = {"", item.caption if item else ""}
             for version in self._versions(key, record):
                 if version.author != "model" and version.text not in said:
@@ -173,31 +173,38 @@ class Library:
                 yield name, Version("", word, "person", "keyword")
 
     def forget(self) -> None:
-        """Erases from the histories whatever does not stand, and the photos that are gone."""
-        self.items()
+        """Erases from the folder's histories whatever no row or sidecar has any longer."""
 
-        def standing(key: str, record: Record) -> Record:
+        def standing(is_shown: Callable[[str], bool], key: str, record: Record) -> Record:
             if not self._holds(key):
                 return record
             record.versions = {i: v for i, v in record.versions.items() if i not in record.replaced}
             record.keywords = {k: w for k, w in record.keywords.items() if w.word in record.words()}
             record.keyword_lists = {}
-            return record if os.path.lexists(key) else Record()
+            # A rejection is kept, as it leaves no text file.
+            has_words = record.words() or any(each.text for each in record.versions.values())
+            return record if os.path.lexists(key) and (is_shown(key) or not has_words) else Record()
 
+        self.items()
         with self._using():
             for key, record in list(self._records()):
                 for history in self._places.histories:
                     if history.last_line(key):
                         history.put(key, record)  # Each must know what the other has replaced.
-            for history in self._places.histories:
-                history.tidy(standing, always=True)
+            for owner in self._history_owners():
+                is_shown = (
+                    (lambda key: has_sidecar(Path(key)))
+                    if owner.name == SIDECARS
+                    else CaptionTable(owner).rows.__contains__
+                )
+                History(owner).tidy(functools.partial(standing, is_shown), always=True)
+                for copy in (owner.parent / HISTORY_FOLDER).glob("copy-*"):
+                    if copy.name.endswith(f"-{owner.name}"):
+                        copy.unlink()
             folders = {Path(key).parent for key in self._photos.values()}
             for folder in folders | ({self.table.parent} if self.table else set()):
                 if all(map(self._holds, self._replaced_in(folder))):
                     (folder / REPLACED_FILE).unlink(missing_ok=True)
-            for copy in (self.table.parent / HISTORY_FOLDER).glob("copy-*") if self.table else ():
-                if self.table and copy.name.endswith(f"-{self.table.name}"):
-                    copy.unlink()
 
     def _find_photos(self) -> dict[str, str]:
         """Their keys, by their names."""
@@ -268,10 +275,34 @@ class Library:
     def _holds(self, key: str) -> bool:
         return self._names.name(key) in self._photos or not self._names.name(key).startswith("../")
 
+    def _history_owners(self) -> list[Path]:
+        """Also in folders that have no photos left, and of tables that have been renamed."""
+        hidden = (path.parent for path in self.folder.rglob(HISTORY_FOLDER))
+        folders = {*hidden, *(Path(key).parent for key in self._photos.values())}
+        found = [owner for folder in folders for owner in history_owners(folder)]
+        if self.table:
+            beside = history_owners(self.table.parent)
+            found += [each for each in beside if each == self.table or not each.exists()]
+        return sorted({each.parent.resolve() / each.name for each in found})
+
     def _records(self) -> Iterator[tuple[str, Record]]:
-        keys = {key for history in self._places.histories for key in history.photos()}
-        for key in sorted(filter(self._holds, keys | set(self._photos.values()))):
-            yield key, functools.reduce(Record.update, (h.get(key) for h in self._places.histories))
+        """With the edits that no run has met yet. Another table's history is its own matter."""
+        records = {key: Record() for key in self._photos.values()}
+        for owner in self._history_owners():
+            if not owner.exists() or self.table and owner.samefile(self.table):
+                history = History(owner)
+                for key in filter(self._holds, history.photos()):
+                    records.setdefault(key, Record()).update(history.get(key, refresh=False))
+        for key, record in sorted(records.items()):
+            is_the_models = all(each.author == "model" for each in record.versions.values())
+            name = self._names.name(key)
+            if name in self._photos and (record.words("person") or not is_the_models):
+                with self._using():
+                    self._item(name, found := self._read(name))
+                found.record.replaced |= record.versions.keys() - found.record.versions.keys()
+                found.record.versions = record.versions | found.record.versions
+                record = found.record
+            yield key, record
 
     def _versions(self, key: str, record: Record) -> list[Version]:
         folders = dict.fromkeys([Path(key).parent, *([self.table.parent] if self.table else [])])
@@ -292,13 +323,8 @@ def _find_table(folder: Path) -> CaptionTable | None:
     real = folder.resolve()
     near = dict.fromkeys([real, real.parent, Path.cwd()])
     paths = [path for each in near for end in SEPARATORS for path in each.glob(f"[!.]*{end}")]
-    histories = (each / HISTORY_FOLDER for each in (*near, *real.parents))
-    ours = [
-        each.parent.parent / each.stem
-        for hidden in filter(os.path.isdir, histories)
-        for each in hidden.glob("*.jsonl")
-        if each.stem != SIDECARS
-    ]
+    owners = (owner for each in (*near, *real.parents) for owner in history_owners(each))
+    ours = [owner for owner in owners if owner.name != SIDECARS]
     tables = []
     for path in filter(Path.is_file, dict.fromkeys([*ours, *paths])):
         with suppress(OSError, *(() if path in ours else (CaptionError,))):

@@ -51,6 +51,11 @@ def lock(folder: Path, name: str) -> filelock.BaseFileLock:
     return filelock.FileLock(private_file(folder, f"{name[-60:]}.lock"), mode=0o600)
 
 
+def history_owners(folder: Path) -> list[Path]:
+    """What the histories in a folder are named after: tables, which may be gone, and `SIDECARS`."""
+    return [folder / file.stem for file in sorted((folder / HISTORY_FOLDER).glob("*.jsonl"))]
+
+
 class History:
     """Finds a photo by its key (see `PhotoNames`), in the table's file or that of its folder."""
 
@@ -109,6 +114,11 @@ class History:
         }
         for key, record in after.items():
             record.last_seen |= left[key]
+        namesakes = {key: {*old.namesakes, old.photo} for key, old in before.items()}
+        for key, record in after.items():  # An old copy of the table has the old names.
+            record.namesakes = (
+                namesakes[key] - {"", record.photo} if os.path.lexists(key) else set()
+            )
         for file in dict.fromkeys(map(self._file, after)):  # The new places come first.
             file.rewrite({key: new for key, new in after.items() if self._file(key) is file})
 
@@ -241,4 +251,5 @@ def _parsed(line: str) -> Record:
     record.keywords = {each[1].casefold(): Keyword(*each) for each in fields.get("keywords", ())}
     record.last_seen = {place: LastSeen(*each) for place, each in record.last_seen.items()}
     record.replaced, record.sidecar_options = set(record.replaced), set(record.sidecar_options)
+    record.namesakes = set(record.namesakes)
     return record

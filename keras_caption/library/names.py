@@ -9,7 +9,7 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from keras_caption.storage.files import PathLike
 
@@ -62,12 +62,16 @@ def changed_at(state: str) -> int:
     return int(time) if time.isdecimal() else 0
 
 
-def renamings(held: Mapping[str, str], found: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def renamings(
+    held: Mapping[str, str], found: Mapping[str, Sequence[str]], is_bare: Callable[[str], bool]
+) -> dict[str, str]:
     """For each key that takes over what is held under another, that other key.
 
     Args:
         held: The fingerprint of the picture that each key had.
         found: That of the picture that each key has now, and perhaps its rougher one of version 2.
+        is_bare: Whether a key has no row and no sidecar. A new picture there is then another photo,
+            and not an edit of the old one.
     """
     lost: dict[str, list[str]] = defaultdict(list)
     for key, picture in held.items():
@@ -76,6 +80,7 @@ def renamings(held: Mapping[str, str], found: Mapping[str, Sequence[str]]) -> di
     # Systems spell accents differently, and macOS finds a file by either spelling.
     spellings = {unicodedata.normalize("NFC", key): key for key in held.keys() - found.keys()}
     moves: dict[str, str] = {}
+    reused = set()
     for key, pictures in found.items():
         other = None if key in held else spellings.get(unicodedata.normalize("NFC", key))
         if other and (not os.path.exists(other) or os.path.samefile(other, key)):
@@ -84,8 +89,10 @@ def renamings(held: Mapping[str, str], found: Mapping[str, Sequence[str]]) -> di
             exact, *rough = (lost[picture] if picture else [] for picture in pictures)
             if candidates := exact or next((each for each in rough if len(each) == 1), []):
                 moves[key] = candidates.pop(0)
+            elif held.get(key) and pictures[0] and is_bare(key):
+                reused.add(key)
     # What was held for a photo that has been written over is kept, under a name that has no photo.
-    for key in sorted(moves.keys() & held.keys() - set(moves.values())):
+    for key in sorted((moves.keys() & held.keys() | reused) - set(moves.values())):
         parked = f"{key}~"
         while parked in held:
             parked += "~"

@@ -19,7 +19,7 @@ from keras_caption.library.history import HISTORY_FOLDER, SIDECARS, History
 from keras_caption.library.migrations import CachedTextStamps
 from keras_caption.library.names import PhotoNames, file_state, renamings
 from keras_caption.library.records import PHOTO, TABLE, Reading, Record, Version
-from keras_caption.library.sidecars import TextSidecar, XmpSidecar, xmp_path
+from keras_caption.library.sidecars import TextSidecar, XmpSidecar, has_sidecar, xmp_path
 from keras_caption.library.table import CaptionTable
 from keras_caption.metadata.descriptions import own_caption, xmp_sidecars
 from keras_caption.metadata.embedded import Embedded
@@ -43,6 +43,7 @@ class Findings:
     readings: list[Reading] = field(default_factory=list)  # of all places
     outdated: list[Reading] = field(default_factory=list)  # had gone back to an earlier text
     is_new_picture: bool = False
+    is_overruled: bool = False  # a person's caption, by an edit that cannot show what it saw
     problems: list[CaptionError] = field(default_factory=list)
 
     @property
@@ -98,8 +99,8 @@ class Places:
             history: {key: picture for key, (picture, _) in each.items()}
             for history, each in pictures.items()
         }
-        if self.table and self.table_history:
-            held[self.table] = self.table.pictures(held[self.table_history])
+        if self.table and (rows := self.table_history):
+            held[self.table] = self.table.pictures(held[rows], lambda key: rows.get(key).namesakes)
         states = {key: file_state(key) for key in keys} if thoroughly else {}
         found = {
             key: [picture]
@@ -126,7 +127,7 @@ class Places:
         for store, fingerprints in held.items():
             # A folder that takes no history takes no sidecars either.
             with suppress(*[OSError] if store is self.sidecar_history else []):
-                store.move(renamings(fingerprints, found))
+                store.move(renamings(fingerprints, found, self._is_bare))
 
     def can_name(self, photo: PathLike) -> bool:
         return not (self.table and UNWRITABLE.search(self.table.names.name(photo)))
@@ -153,7 +154,14 @@ class Places:
             former = record.photo if former == old else former
             readings = [_with_fingerprint(each, old, record.photo) for each in readings]
         found.is_new_picture = bool(former and record.photo and former != record.photo)
+        stood = [each for each in record.standing() if each.author != "model" and each.text]
         found.readings, found.outdated = readings, record.merge(readings)
+        if (gone := [each for each in stood if each.id in record.replaced]) and record.standing():
+            source = record.standing()[0].source
+            if source == TABLE:
+                found.is_overruled = not (found.row and found.row.stamp)
+            else:
+                found.is_overruled = any(each.source != source for each in gone)
         for each in (each for each in readings if each.place == "txt" and each.stamp):
             record.note(each._replace(stamp=None))  # It was the cache's, and is needed no more.
         return found
@@ -210,6 +218,9 @@ class Places:
         if os.path.lexists(sidecar):
             inputs = self._inputs if sidecar.is_symlink() else []
             check_outputs([Output(sidecar, "--sidecar", lambda _: True)], inputs=inputs)
+
+    def _is_bare(self, key: str) -> bool:
+        return not (self.table and key in self.table.rows or has_sidecar(Path(key)))
 
     def _read_files(self, found: Findings) -> None:
         """The sidecars that we write, the others, and then the photo."""

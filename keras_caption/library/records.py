@@ -10,6 +10,8 @@ takes in what the places hold now. Nothing here reads a file or compares times.
 
 from __future__ import annotations
 
+import difflib
+import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +23,7 @@ from keras_caption.metadata.stamps import Author, Stamp, checksum, one_line
 TABLE, PHOTO = "table", "photo"  # The other places are named after their sidecars.
 
 _EARLIER_IN_A_STAMP = 4
+_ALIKE = 0.5  # Texts that share more of their words may be an edit of each other.
 
 # Who gave it. Or it is gone: a person's own "removed", the model's "rejected" or "withdrawn".
 KeywordState = Literal["model", "person", "removed", "rejected", "withdrawn"]
@@ -67,6 +70,12 @@ class Reading(NamedTuple):
     is_accepted: bool = False  # A person has put their name to it, changed or not.
     may_be_cut_off: bool = False
     hidden: tuple[str, ...] = ()  # other texts, which are lost when the place is written
+    was_saved_unread: bool = False  # by a program that has dropped what we wrote
+
+    @property
+    def shows_what_was_seen(self) -> bool:
+        """A row's stamp is as old as its text. Programs keep a sidecar's without showing it."""
+        return self.place == TABLE and self.stamp is not None
 
 
 class LastSeen(NamedTuple):
@@ -96,6 +105,7 @@ class Record:
     keywords_asked: str = ""  # the fingerprint of the picture for which the model gave keywords
     row_added: int = 0  # tells the run that gave it a row from earlier and later ones
     sidecar_options: set[str] = field(default_factory=set)  # with which its sidecars are written
+    namesakes: set[str] = field(default_factory=set)  # fingerprints of photos that had its name
 
     @property
     def has_models_keywords(self) -> bool:
@@ -181,6 +191,7 @@ class Record:
         self.replaced |= other.replaced
         self.keyword_lists |= other.keyword_lists
         self.sidecar_options |= other.sidecar_options
+        self.namesakes |= other.namesakes
         for name in ("last_seen", "keywords"):
             mine = getattr(self, name)
             for key, value in getattr(other, name).items():
@@ -258,8 +269,7 @@ class Record:
         if any(_is_damaged(text, each.text, reading) for each in self.versions.values()):
             return
         seen = self._saying(saw)
-        # A row's stamp proves an edit. Programs keep a sidecar's, and put an old text beside it.
-        is_deliberate = accepts or (place == TABLE and stamp and now != stamp.text)
+        is_deliberate = accepts or (reading.shows_what_was_seen and stamp and now != stamp.text)
         if not is_deliberate and (text.strip() or place == TABLE):
             if any(each in same and each.author != "model" for each in self.standing()):
                 self.replaced |= {each.id for each in seen if place != PHOTO}
@@ -268,6 +278,8 @@ class Record:
                 seen = []  # Either a person wants it back, or an old copy of the file has returned.
             elif same or (not last and earlier & {now, _version_2_edit(reading)}):
                 return self._keep(text, place)
+            elif not reading.shows_what_was_seen and self._is_made_from_another(reading, seen):
+                seen = []
         if "??" in text and text.isascii() and not all(each.text.isascii() for each in seen):
             seen = []  # It was edited, but has also lost its letters.
         elif stamp and stamp.id not in self.versions:
@@ -290,6 +302,24 @@ class Record:
         is_own = last and any(each.source == reading.place for each in self._saying(last.text))
         return last.text if last and is_own else ""
 
+    def _is_made_from_another(self, reading: Reading, seen: Sequence[Version]) -> bool:
+        """Whether it is closer to an earlier text, which an open editor may still have shown."""
+        if reading.place != TABLE and all(each.source == reading.place for each in seen):
+            return False
+        earlier = (each for each in self.versions.values() if each.id in self.replaced)
+        to_seen, to_earlier = (
+            max((_likeness(reading.text or "", each.text) for each in versions), default=0)
+            for versions in (seen, earlier)
+        )
+        return to_earlier > max(to_seen, _ALIKE)
+
+    def _has_gone_back(self, reading: Reading, last: LastSeen | None) -> bool:
+        """Whether it has an earlier caption again, so that its keywords will be as old."""
+        if reading.shows_what_was_seen or not (reading.text and last):
+            return False
+        same = self._saying(now := checksum(reading.text))
+        return now != last.text and bool(same) and all(each.id in self.replaced for each in same)
+
     def _take_keywords(self, reading: Reading) -> None:
         if reading.keywords is None:
             return
@@ -311,7 +341,8 @@ class Record:
         for word in (*(before or ()), *words):
             if word.casefold() not in self.keywords and word not in met:
                 self._set_keyword(word, "model" if are_the_models else "person")
-        if before is not None and reading.place != PHOTO:
+        is_old = reading.was_saved_unread or self._has_gone_back(reading, last)
+        if before is not None and reading.place != PHOTO and not is_old:
             self.set_keywords(words, before)
 
     def _set_keyword(self, word: str, state: KeywordState) -> None:
@@ -330,6 +361,11 @@ class Record:
 
 def _found(version_id: str, text: str, author: Author, place: str) -> Version:
     return Version(version_id, one_line(text), author, place, int(time.time()))
+
+
+def _likeness(one: str, other: str) -> float:
+    words = (re.findall(r"\w+", text.casefold()) for text in (one, other))
+    return difflib.SequenceMatcher(None, *words).ratio()
 
 
 def _mark(stamp: Stamp | None) -> str:

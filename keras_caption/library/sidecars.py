@@ -115,6 +115,7 @@ class XmpSidecar:
             ours if stamp else None,
             "unknown" if is_version_1 else "person",
             hidden=texts,
+            was_saved_unread=bool(stamp and text and not texts[0]),
         )
 
     def _listed(self, name: str) -> set[str]:
@@ -154,6 +155,10 @@ class XmpSidecar:
         xmp.set(_OUR_KEYWORDS, words)
         xmp.set(_OUR_LISTS, lists if words and lists != ["dc:subject"] else [])
         xmp.set("kc:added", [])  # Version 2 kept it.
+
+
+def has_sidecar(photo: Path) -> bool:
+    return bool(xmp_sidecars(photo)) or os.path.lexists(photo.with_suffix(".txt"))
 
 
 def xmp_path(photo: Path, lightroom: bool) -> Path:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import codecs
 import functools
 import logging
+import os
 import re
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,19 @@ class CaptionTable:
             cells["keywords"] = list(keywords)
         self._change(key, cells | {"written_by": stamp.author, "stamp": str(stamp)})
 
-    def pictures(self, known: Mapping[str, str]) -> dict[str, str]:
-        """The fingerprint of each row's photo: the `known` one, or else that in its stamp."""
+    def pictures(
+        self, known: Mapping[str, str], namesakes: Callable[[str], set[str]]
+    ) -> dict[str, str]:
+        """The fingerprint of each row's photo: the `known` one, or else that in its stamp.
+
+        A row from before a renaming is that of one of the `namesakes`, which had its name then.
+        """
         self.refresh()
-        return {key: known.get(key) or _stamped_picture(row) for key, row in self.rows.items()}
+        found = {key: _stamped_picture(row) for key, row in self.rows.items()}
+        for key, stamped in found.items():
+            if known.get(key) not in (None, "", stamped) and stamped not in namesakes(key):
+                found[key] = known[key]
+        return found
 
     def move(self, moves: Mapping[str, str]) -> None:
         """Gives each new key the row of its old one."""
@@ -183,6 +193,8 @@ class CaptionTable:
         name = row.cells["image"].strip()
         if name and not UNWRITABLE.search(name):
             key = self.names.key(row.cells["image"])
+            if "?" in name and key in self.rows and not os.path.lexists(key):
+                key += f"~{len(self._all_rows)}"  # Names that have lost their letters look alike.
             if key not in self.rows or _rank(row) > _rank(self.rows[key]):
                 self.rows[key] = row
 

@@ -26,7 +26,7 @@ class Household:
         self.written = [set(), set()]  # all of theirs that a run has met
         self.keywords = [{"grey"}, {"grey"}]
         self.edits = {}  # by photo and place, since the last run: what was seen, and the new text
-        self.left_open = None  # the rows in a spreadsheet
+        self.left_open = None  # the rows in a spreadsheet, and the photos' names at the time
         self.run()
 
     def edit_a_row(self, photo):
@@ -54,15 +54,17 @@ class Household:
 
     def open_the_spreadsheet(self, photo):
         self.run()
-        self.left_open = csv_rows(self.table)
+        self.left_open = csv_rows(self.table), [*self.names]
 
     def save_the_old_spreadsheet(self, photo):
         if self.left_open:
+            (rows, names), self.left_open = self.left_open, None
             self.edits = {key: edit for key, edit in self.edits.items() if key[1] != "row"}
             if self.random.random() < 0.7:
-                self.edit(photo, "row", self.row(self.left_open, photo), 1)
-            save_rows(self.table, self.left_open)
-            self.left_open = None
+                self.edit(photo, "row", next(row for row in rows if row[0] == names[photo]), 1)
+            save_rows(self.table, rows)
+            if names != self.names:
+                self.run()
 
     def save_without_cyrillic(self, photo):
         self.run()
@@ -97,7 +99,7 @@ class Household:
 
     def rename_a_photo(self, photo):
         old, sidecar = self.folder / self.names[photo], self.sidecar(photo)
-        self.names[photo], self.left_open = f"{next(self.numbers)}.png", None
+        self.names[photo] = f"{next(self.numbers)}.png"
         old.rename(self.folder / self.names[photo])
         if self.kind:
             sidecar.rename(self.sidecar(photo))
@@ -106,7 +108,7 @@ class Household:
     def swap_the_photos(self, photo):
         """Their sidecars stay where they are."""
         self.run()
-        self.names, self.left_open = self.names[::-1], None
+        self.names = self.names[::-1]
         write_photos(self.folder, dict(zip(self.names, self.shades, strict=True)))
         self.run()
 
@@ -162,7 +164,7 @@ class Household:
             self.written[photo].add(text)
 
     def new_words(self):
-        return f"{self.random.choice(['Mine', 'Моё', 'IMG_'])} {next(self.numbers)}"
+        return f"{self.random.choice(['Mine', 'Моё', 'IMG_'])}{next(self.numbers)}"
 
     def peoples(self, item):
         return (

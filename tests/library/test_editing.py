@@ -108,6 +108,35 @@ def test_earlier_captions_are_listed_until_they_are_forgotten(tmp_path):
     assert Library(photos).items()[0].caption == "Oma"
 
 
+def test_forgetting_reaches_every_history_in_the_folder(photos):
+    files = {"out": (table := photos / "t.csv"), "sidecar": "txt"}
+    run(photos, **files)
+    for shade in (90, 10, 50):
+        edit(table, f"shade {shade}", f"Secret {shade}")
+    run(photos, **files)
+    edit(table, "Secret 90", "Oma")
+    run(photos, **files)
+    for path in photos.glob("été/c.*"):  # Its folder has only the history left.
+        path.unlink()
+    table = table.rename(photos / "renamed.csv")
+    run(photos, out=table, sidecar="txt")
+    edit(table, "Secret 10", "Rex")  # No run has met this.
+    assert put_aside(photos) == ["Secret 90", "Secret 10", "Secret 50"]
+    Library(photos).forget()
+    assert not any(b"Secret" in path.read_bytes() for path in photos.rglob(".keras-caption/*"))
+    run(photos, out=table, sidecar="txt")
+    items = Library(photos).items()
+    assert [(item.caption, item.rivals) for item in items] == [("Oma", ()), ("Rex", ())]
+
+
+def test_forgetting_erases_the_caption_of_a_deleted_sidecar(photos):
+    (photos / "a.txt").write_text("Secret")
+    run(photos, sidecar="txt")
+    (photos / "a.txt").unlink()
+    Library(photos).forget()
+    assert not any(b"Secret" in path.read_bytes() for path in photos.rglob(".keras-caption/*"))
+
+
 def test_a_table_that_has_no_history_is_listed_without_reading_its_photos(tmp_path, monkeypatch):
     photos = shutil.copytree(FIXTURES / "library-v2", tmp_path / "library")
     with monkeypatch.context() as patch:

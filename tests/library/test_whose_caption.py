@@ -4,17 +4,21 @@ import shutil
 import stat
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
 from keras_caption.errors import CaptionError
 from keras_caption.library.editing import Library
+from keras_caption.metadata.fingerprints import fingerprint
 from keras_caption.metadata.xmp import Xmp
+from tests.images.raws import dng_bytes
 from tests.library.stand_in import (
     ShadeReader,
     column,
     csv_rows,
     edit,
+    program,
     put_aside,
     run,
     save_rows,
@@ -208,6 +212,108 @@ def test_turning_a_photo_by_its_tag_gets_a_new_caption_and_rating_it_does_not(na
         asked.append(provider.started)
     assert asked == [True, False, True]
     assert column(tmp_path / "t.csv")[name] == f"shade {provider.seen[0]}"
+
+
+@pytest.mark.parametrize("suffix", ["webp", "heic", "avif", "dng"])
+def test_other_formats_are_known_by_their_picture_too(suffix, tmp_path):
+    pillow_heif.register_heif_opener()
+    photo, other = tmp_path / f"a.{suffix}", tmp_path / f"b.{suffix}"
+    for path, line in ((photo, 20), (other, 30)):
+        picture = Image.new("RGB", (96, 64), "white")
+        picture.paste("black", (0, line, 96, line + 2))
+        path.write_bytes(dng_bytes(picture)) if suffix == "dng" else picture.save(path)
+    first = fingerprint(photo)
+    assert first != fingerprint(other)
+    program("exiftool", "-overwrite_original", "-XMP:Description=Rex", "-EXIF:Artist=Eva", photo)
+    assert fingerprint(photo) == first
+    picture.getexif()[ExifTags.Base.Orientation] = 3
+    before = fingerprint(other)
+    if suffix == "dng":
+        other.write_bytes(dng_bytes(picture, orientation=3))
+    else:
+        picture.save(other, exif=picture.getexif().tobytes())
+    assert fingerprint(other) != before
+
+
+@pytest.mark.parametrize("files", [{"out": "t.csv"}, {"sidecar": "txt"}, {"sidecar": "xmp"}])
+def test_a_new_photo_gets_nothing_from_a_deleted_one_of_its_name(files, photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    run(photos, **files)
+    library = Library(photos)
+    library.save("a.png", library.get("a.png").version, "Granny", ["Anna"])
+    for path in photos.glob("a.*"):
+        path.unlink()
+    for table in photos.glob("t.csv"):
+        save_rows(table, [row for row in csv_rows(table) if row[0] != "a.png"])
+    run(write_photos(photos, {"a.png": 3}), **files)
+    item = Library(photos).get("a.png")
+    assert (item.caption, item.keywords, put_aside(photos)) == ("shade 3", (), ["Granny"])
+
+
+def test_an_old_spreadsheets_edit_follows_a_photo_that_has_been_renumbered(photos):
+    run(photos, out=(table := photos / "t.csv"))
+    left_open = table.read_bytes()
+    run(write_photos(photos, {"a.png": 10, "b.png": 90}), out=table)
+    table.write_bytes(left_open.replace(b"shade 90", b"Granny"))
+    run(photos, out=table)
+    assert (both(photos, "a.png"), both(photos, "b.png")) == (["shade 10"], ["Granny"])
+    assert len(csv_rows(table)) == 4
+
+
+def test_a_spreadsheet_from_the_middle_of_a_run_deletes_no_caption_that_it_never_had(photos):
+    run(photos, out=(table := photos / "t.csv"))
+    left_open, library = csv_rows(table)[:2], Library(photos)
+    library.save("b.png", library.get("b.png").version, "Rex")
+    save_rows(table, left_open)
+    run(photos, out=table)
+    assert list(column(table).values()) == ["shade 90", "Rex", "shade 50"]
+
+
+def test_names_that_become_the_same_question_marks_keep_their_rows(tmp_path):
+    photos = write_photos(tmp_path, {"Лето.png": 1, "Зима.png": 2, "Река.png": 3})
+    run(photos, out=(table := photos / "t.csv"))
+    for shade in (1, 2, 3):
+        edit(table, f"shade {shade}", f"Mine {shade}")
+    run(photos, out=table)
+    whole = csv_rows(table)
+    table.write_bytes(table.read_text("utf-8-sig").encode("ascii", "replace"))
+    run(photos, out=table)
+    assert csv_rows(table) == whole
+
+
+@KINDS
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("A woman on a bench in Oslo.", ["Granny in the park", "A woman on a bench in Oslo."]),
+        ("Granny in the park, 1974", ["Granny in the park, 1974"]),
+    ],
+)
+def test_an_editor_that_still_showed_an_earlier_caption(typed, expected, kind, photos, caplog):
+    files = {"out": (table := photos / "t.csv"), "sidecar": kind}
+    run(photos, ShadeReader("A woman on a bench."), **files)
+    edit(table, "A woman on a bench.", "Granny in the park")
+    run(photos, **files)
+    edit(sidecar(photos, kind), "Granny in the park", typed)
+    run(photos, **files)
+    assert both(photos) == expected
+    assert ("both kept" if expected[1:] else "was replaced") in caplog.text
+
+
+@pytest.mark.parametrize(("caption", "words"), [([], []), (["shade 90"], ["dog", "sea"])])
+def test_a_program_that_saves_a_sidecar_unread_undoes_no_keywords(caption, words, photos):
+    """darktable writes what its database has, and keeps the properties that it does not know."""
+    files = {"out": (table := photos / "t.csv"), "sidecar": "xmp", "keywords": True}
+    run(photos, ShadeReader(keywords=("dog", "sea")), **files)
+    edit(table, "shade 90", "Granny")
+    edit(table, "dog, sea", "dog, Rex")
+    run(photos, **files)
+    set_property(xmp := photos / "a.png.xmp", "dc:description", caption)
+    set_property(xmp, "dc:subject", [*words, "Oslo"])
+    for _ in range(2):
+        run(photos, **files)
+        assert both(photos) == ["Granny"] and column(table, "keywords")["a.png"] == "dog, Rex, Oslo"
+        assert sorted(values(xmp, "dc:subject")) == ["Oslo", "Rex", "dog"]
 
 
 def test_keywords_merge_both_ways(photos):
