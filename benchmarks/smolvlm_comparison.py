@@ -15,7 +15,6 @@ import argparse
 import json
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -103,9 +102,9 @@ def compare_fine_tuning(given: argparse.Namespace) -> None:
     theirs = peer(given, held_out, "--fine-tune", given.folder / "train", "--epochs", 5, *limit)
     report = json.loads(theirs.output)
     if missing := report["steps"] - len(report["step_seconds"]):
-        wall, work = map(statistics.median, zip(*report["step_seconds"], strict=True))
+        wall, work = map(min, zip(*report["step_seconds"], strict=True))
         theirs = Run("", theirs.seconds + missing * wall, theirs.processor_seconds + missing * work)
-        print(f"PEFT, with {missing} steps counted at the median of the others: {theirs.times()}")
+        print(f"PEFT, with {missing} steps counted at the time of its quickest: {theirs.times()}")
     else:
         answers = {name: texts[0] for name, texts in report["answers"].items()}
         print(f"PEFT: {exact(answers)}; {theirs.times()}")

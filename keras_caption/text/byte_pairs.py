@@ -52,6 +52,10 @@ class BytePairs(Tokenizer):
         """Text that spells a special token, such as `<image>`, stays text."""
         return list(self._loaded.splitter.encode(text, add_special_tokens=False).ids)
 
+    def has_part(self, word: str) -> bool:
+        """It can write any word, so `learn` finds none to propose."""
+        return True
+
     def special_id(self, token: str) -> int:
         return int(self.makers_ids[self._loaded.special[token]])
 
