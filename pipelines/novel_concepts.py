@@ -23,6 +23,7 @@ from keras_caption.data.prepared import PreparedData
 from keras_caption.learning.lesson import Lesson
 from keras_caption.metrics.concepts import mentions, plain_words, word_scores
 from keras_caption.metrics.scores import score_captions
+from keras_caption.models.teaching import taught
 from keras_caption.storage.files import write_text
 from keras_caption.storage.manifest import Entry
 from keras_caption.text.tokenizer import count_words
@@ -114,7 +115,7 @@ class Experiment:
             images, captions = zip(*(self._examples[name] for name in names), strict=True)
             used = count_words([text for texts in captions for text in texts])
             words = [word for word in CONCEPTS[concept] if used[word]]
-            model = model.taught(Lesson(words, np.stack(images), captions, **method))
+            model = taught(model, Lesson(words, np.stack(images), captions, **method))
         return model
 
     def fine_tuned(self, model: kc.Captioner, draw: dict[str, list[str]]) -> kc.Captioner:

@@ -159,7 +159,7 @@ def test_a_name_of_several_words_is_one_name_and_other_captions_stay(knows_balls
     summary, *examples = review(student, data, ["Mr. Whiskers"])
     assert "6 of the 6 photos" in summary
     assert len(examples) == 3
-    assert "cat-coal-0.png: mr whiskers on coal" in "".join(examples)
+    assert "cat-coal-0.png: Mr. Whiskers on coal" in "".join(examples)
     student.learned_words.bias.assign([-1e6])
     assert "It missed:" in review(student, data, ["Mr. Whiskers"])
 
