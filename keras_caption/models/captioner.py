@@ -6,8 +6,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
-from pathlib import Path
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import keras
@@ -23,7 +22,6 @@ from keras_caption.decoding.stages import Stages
 from keras_caption.encoders.encoder import Encoder
 from keras_caption.encoders.networks import float32_policy
 from keras_caption.encoders.registry import DEFAULT_ENCODER
-from keras_caption.errors import CaptionError
 from keras_caption.export.api import export_model
 from keras_caption.export.pipeline import Pipeline
 from keras_caption.images.photos import Photo, is_one_photo, open_photo
@@ -32,9 +30,9 @@ from keras_caption.layers.decoder import Decoder, Sizes
 from keras_caption.layers.features import Features, Standardize
 from keras_caption.layers.learned_words import LearnedWords
 from keras_caption.layers.memory import PhotoMemory
-from keras_caption.learning.lesson import Lesson, read_lesson
+from keras_caption.learning.lesson import read_lesson
 from keras_caption.metrics.training_record import without_private_data
-from keras_caption.models import copies, teaching, validation, weights_file
+from keras_caption.models import copies, saving, teaching, validation
 from keras_caption.models.captioning import Captioning, opened
 from keras_caption.models.config import (
     Config,
@@ -45,7 +43,7 @@ from keras_caption.models.config import (
 )
 from keras_caption.models.fit_run import FitRun
 from keras_caption.models.weights import summary_lines, weight_names
-from keras_caption.storage.files import PathLike, atomic_path
+from keras_caption.storage.files import PathLike
 from keras_caption.storage.model_file import current_config
 from keras_caption.text.caption import Caption
 from keras_caption.text.tokenizer import Tokenizer
@@ -53,7 +51,7 @@ from keras_caption.text.vocabulary import Vocabulary
 from keras_caption.training.calibrating import calibrate
 from keras_caption.training.measuring import Measurer, is_trained
 from keras_caption.training.objectives import Inputs, Meters, objective_of, validation_outcome
-from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe, arguments_from
+from keras_caption.training.recipe import SELF_CRITICAL_LEARNING_RATE, Recipe
 from keras_caption.training.rehearsal import Rehearsal
 from keras_caption.training.schedules import Clock, ScheduledSampling
 from keras_caption.training.strategies import (
@@ -441,10 +439,7 @@ class Captioner(keras.Model):
         typed = [words] if isinstance(words, str) else list(words)
         if data is None:
             return teaching.with_names(self, typed)
-        return self.taught(read_lesson(data, typed, self.vocabulary, self.encoder))
-
-    def taught(self, lesson: Lesson) -> Self:
-        return teaching.taught(self, lesson)
+        return teaching.taught(self, read_lesson(data, typed, self.vocabulary, self.encoder))
 
     def extended(
         self,
@@ -483,28 +478,15 @@ class Captioner(keras.Model):
             include_optimizer: A compiled model's optimiser state triples the size.
             include_encoder: For use offline. Your own or a fine-tuned encoder is always included.
         """
-        if Path(filepath).suffix != ".keras":
-            raise CaptionError(f"A model's file name must end in .keras, but is {filepath}.")
-        if not overwrite and Path(filepath).exists():
-            raise CaptionError(f"{filepath} exists. Choose another name, or allow overwriting.")
-        with ExitStack() as restore, atomic_path(filepath) as partial:
-            if include_encoder and self.backbone is None:
-                self.backbone = self.encoder.network()
-                restore.callback(setattr, self, "backbone", None)
-                restore.callback(delattr, self, "backbone")  # Only this makes Keras forget it.
-            if not include_optimizer and self.compiled:  # Keras ignores that argument.
-                restore.callback(setattr, self, "optimizer", self.optimizer)
-                restore.callback(setattr, self, "compiled", True)
-                self.optimizer, self.compiled = None, False
-            keras.saving.save_model(self, partial)
+        saving.save_model(self, filepath, overwrite, include_optimizer, include_encoder)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:  # type: ignore[override]
         """Keras's `save_weights`, with what else the model has learned from its captions."""
-        weights_file.save(self, filepath, overwrite, super().save_weights)
+        saving.save_weights(self, filepath, overwrite, super().save_weights)
 
     def load_weights(self, filepath: PathLike, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Keras's `load_weights`. The model then writes the captions of the one that was saved."""
-        saved = None if skip_mismatch else weights_file.saved_config(self, filepath)
+        saved = None if skip_mismatch else saving.saved_config(self, filepath)
         super().load_weights(filepath, skip_mismatch=skip_mismatch, **kwargs)
         if saved:
             restore_state(self, saved)
@@ -536,30 +518,11 @@ class Captioner(keras.Model):
         self.generator.stages.load_arrays(store)
 
     def get_compile_config(self) -> dict[str, Any]:
-        if not self.compiled:
-            return {}
-        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-        is_ours = self.recipe.learning_rate is not None
-        return {
-            "optimizer": None if is_ours else keras.optimizers.serialize(optimizer),
-            "loss_scaled": optimizer is not self.optimizer,
-            "jit_compile": bool(self.jit_compile),
-            "run_eagerly": bool(self.run_eagerly),
-            "steps_per_execution": self.steps_per_execution,
-            "recipe": self.recipe.as_arguments(),
-        }
+        return saving.compile_config(self)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        if not config:
-            return
-        optimizer = config["optimizer"] and keras.optimizers.deserialize(config["optimizer"])
-        arguments = arguments_from(config["recipe"])
-        execution = config.keys() & {"jit_compile", "run_eagerly", "steps_per_execution"}
-        arguments.update({name: config[name] for name in execution})
-        self.compile(optimizer, auto_scale_loss=False, **arguments)
-        if config["loss_scaled"]:
-            self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
-            self.optimizer.build(self.trainable_variables)
+        if config:
+            saving.compile_from(self, config)
 
     def _in_current_policy(self) -> Self:
         return copies.copy_of(self)
