@@ -32,7 +32,7 @@ _RIVALS = (
     "Captions that were written without seeing each other are both kept: %s. Choose in "
     "`keras-caption review`{}."
 )
-_OUTDATED = "An older or damaged copy had taken the place of a person's caption, which is back: %s."
+_OUTDATED = "A person's caption was missing or had an old or damaged copy's text, and is back: %s."
 _REPLACED = "A person's caption was replaced: %s. `keras-caption history` shows the old ones."
 _CHANGED = (
     "These photos have changed, but keep captions or keywords that may be a person's: %s. "
@@ -237,7 +237,8 @@ class Destinations(ExitStack):
         if self.places.table and not (found.row and record.row_added):
             record.row_added = self._started
         if first.author != "model":
-            is_back = self.places.table and not found.row and TABLE in record.last_seen
+            rows = self.places.table_history
+            is_back = rows and not found.row and rows.last_line(found.key)
             if found.outdated or is_back:
                 self._warn(_OUTDATED, photo)
             if found.is_overruled:

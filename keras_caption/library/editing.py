@@ -56,8 +56,7 @@ class Library:
         if not table and not options:
             raise CaptionError(
                 f"No table or sidecars of keras-caption were found for {folder}. Name the table "
-                f"with --out, or add --sidecar. `keras-caption caption {folder} --out "
-                "library.csv` makes a table."
+                f"with --out, or make one with `keras-caption caption {folder} --out library.csv`."
             )
         self.table = table.path if table else None
         self.sidecars = tuple(sorted(options & {"txt", "xmp"}))

@@ -364,8 +364,8 @@ def _found(version_id: str, text: str, author: Author, place: str) -> Version:
 
 
 def _likeness(one: str, other: str) -> float:
-    words = (re.findall(r"\w+", text.casefold()) for text in (one, other))
-    return difflib.SequenceMatcher(None, *words).ratio()
+    first, second = (re.findall(r"\w+", text.casefold()) for text in (one, other))
+    return difflib.SequenceMatcher(None, first, second).ratio()
 
 
 def _mark(stamp: Stamp | None) -> str:

@@ -174,6 +174,24 @@ def test_a_row_can_go_back_to_an_earlier_text_and_be_deleted_for_a_new_one(photo
     assert both(photos) == ["shade 90"] and put_aside(photos) == ["Granny", "Oma"]
 
 
+def test_a_new_table_takes_a_sidecars_caption_without_a_warning(photos, caplog):
+    run(photos, out=photos / "one.csv", sidecar="xmp")
+    edit(photos / "a.png.xmp", "shade 90", "Granny")
+    run(photos, out=photos / "two.csv")
+    assert column(photos / "two.csv")["a.png"] == "Granny" and not caplog.text
+
+
+def test_an_edit_in_a_table_without_stamps_says_what_it_replaces(photos, caplog):
+    run(photos, out=(table := photos / "t.csv"))
+    left_open = [row[:2] for row in csv_rows(table)]
+    edit(table, "shade 90", "Granny")
+    run(photos, out=table)
+    left_open[1][1] = "Oma"
+    save_rows(table, left_open)
+    run(photos, out=table)
+    assert "was replaced" in caplog.text and put_aside(photos) == ["Granny"]
+
+
 def test_two_tables_of_one_folder_keep_their_own_captions(photos):
     run(photos, out=photos / "one.csv")
     edit(photos / "one.csv", "shade 90", "Granny")
