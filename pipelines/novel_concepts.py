@@ -26,7 +26,7 @@ from keras_caption.metrics.scores import score_captions
 from keras_caption.models.teaching import taught
 from keras_caption.storage.files import write_text
 from keras_caption.storage.manifest import Entry
-from keras_caption.text.tokenizer import count_words
+from keras_caption.text.splitting import count_words
 from keras_caption.workflows.evaluation import write_captions
 
 CONCEPTS = {

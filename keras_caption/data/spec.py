@@ -15,11 +15,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from keras_caption.text.style import Scene
 from keras_caption.text.tokenizer import Tokenizer
 
 _ATTRIBUTE = "keras_caption_provenance"
-
-Scene = tuple[str, ...]  # the captions of one image, seen or unseen
 
 
 class Examples(NamedTuple):

@@ -38,7 +38,8 @@ def rules_allowing(
     some = [scene for scene in scenes[:: math.ceil(len(scenes) / _MOST_SCENES) or 1] if scene]
     if not some or not (settings.no_repeat_ngram or settings.no_repeat_words):
         return {}
-    captions = tokenizer.encode([text for scene in some for text in scene]).to_list()
+    rows = tokenizer.encode([text for scene in some for text in scene]).to_list()
+    captions = [[tokenizer.caseless[token] for token in row] for row in rows]
     firsts = np.cumsum([0, *map(len, some[:-1])])
 
     def suits(repeatable: Callable[[list[int]], list[Any]]) -> bool:

@@ -16,6 +16,7 @@ from keras_caption.text.tokens import END, PAD, SPECIAL_TOKENS
 # Every tensor of the state starts with the axes [images, lanes].
 Step = Callable[[tf.Tensor, Any], tuple[tf.Tensor, Any, dict[str, tf.Tensor]]]
 FORBIDDEN = "forbidden"  # the extra, if there is one, that rules out tokens: 0 or `IMPOSSIBLE`
+CASELESS = "caseless"  # the extra by which "a man" repeats "A man": each id's first form
 
 # Finite, because 0 times infinity is NaN and JSON has no infinity.
 IMPOSSIBLE = -1e9
@@ -44,7 +45,11 @@ def forbidden(
     """What to add to the log-probabilities at `time`: `IMPOSSIBLE` or less where a rule forbids."""
     penalty = forbidden_at(time, size, settings.max_length)
     if 0 < settings.no_repeat_ngram <= settings.max_length:
-        penalty += IMPOSSIBLE * _repeats(tokens, time, size, settings.no_repeat_ngram)
+        caseless = extras.get(CASELESS)
+        said = tokens if caseless is None else tf.gather(caseless, tokens)
+        repeats = _repeats(said, time, size, settings.no_repeat_ngram)
+        repeats = repeats if caseless is None else tf.gather(repeats, caseless, axis=2)
+        penalty += IMPOSSIBLE * repeats
     return penalty + extras[FORBIDDEN] if FORBIDDEN in extras else penalty
 
 

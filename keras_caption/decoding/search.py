@@ -17,6 +17,7 @@ from keras_caption.decoding.steering import UNSTEERED, Steering, automaton, with
 from keras_caption.decoding.steps import (
     Stepper,
     excluding,
+    in_any_case,
     starting_with,
     without_doubling,
     without_repeats,
@@ -113,6 +114,7 @@ def _held(stepper: Stepper, settings: SearchSettings, steering: Steering) -> Ste
     longest = MAX_DOUBLED_PIECES if steering.continuations else 1
     pieces = min(longest, max(settings.no_repeat_ngram - 1, 0))
     stepper = without_doubling(stepper, steering.single, steering.continuations, pieces)
+    stepper = in_any_case(stepper, steering.caseless)
     return starting_with(stepper, start, steering.not_after_start)
 
 

@@ -48,7 +48,7 @@ class Steering(NamedTuple):
     continuations: Sequence[int] = ()  # the word pieces that carry on a word
     contents: Sequence[int] = ()  # by id; of those that share a number above 0, one may be said
     single: Sequence[bool] = ()  # by id; whether a word that begins so may not follow itself
-    caseless: Sequence[int] = ()  # by id, the token of `include` that it counts as
+    caseless: Sequence[int] = ()  # by id, the form that stands for it in any letter case
     not_after_start: Sequence[int] = ()  # what would make another word of the start's last
 
 
@@ -99,10 +99,11 @@ def steering_of(
                     "Leave one out."
                 )
         exclude += edges
+    caseless = tokenizer.caseless
     for verb, phrase in required:
-        _check_fits(phrase, f"A caption cannot {verb} {tokenizer.decode(phrase)!r}", settings)
-    caseless = tokenizer.caseless if include else ()
-    said = tuple(caseless[token] for token in start) if include else ()
+        refusal = f"A caption cannot {verb} {tokenizer.decode(phrase)!r}"
+        _check_fits(tuple(caseless[token] for token in phrase), refusal, settings)
+    said = tuple(caseless[token] for token in start)
     wanted = dict.fromkeys(tuple(caseless[token] for token in phrase) for phrase in include)
     missing = [phrase for phrase in wanted if phrase not in _runs(said, len(phrase))]
     if not tokenizer.is_lower_case:

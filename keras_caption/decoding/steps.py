@@ -215,6 +215,19 @@ def in_one_sentence(stepper: Stepper, pieces: Sequence[str]) -> Stepper:
     return stepper._replace(start=start, step=step)
 
 
+def in_any_case(stepper: Stepper, caseless: Sequence[int]) -> Stepper:
+    """Tells the rule on repeated n-grams which tokens differ only in their letter case."""
+    if len(set(caseless)) == len(caseless):
+        return stepper
+    table = np.array(caseless, np.int32)
+
+    def step(tokens: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any, Extras]:
+        log_probabilities, state, extras = stepper.step(tokens, state)
+        return log_probabilities, state, {**extras, rules.CASELESS: tf.constant(table)}
+
+    return stepper._replace(step=step)
+
+
 def _ruled(stepper: Stepper, rule: Rule, first_memory: np.ndarray) -> Stepper:
     """The probabilities stay as they are, so a caption scores the same however it was found."""
 

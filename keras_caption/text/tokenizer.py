@@ -12,12 +12,7 @@ import numpy as np
 import regex
 import tensorflow as tf
 
-from keras_caption.text.splitting import (  # noqa: F401
-    NO_SPACES,
-    count_words,
-    in_chunks,
-    words_of,
-)
+from keras_caption.text.splitting import NO_SPACES, in_chunks
 from keras_caption.text.tokens import END, PAD, START, UNKNOWN
 
 MAX_DOUBLED_PIECES = 5  # A word of more pieces is not checked for following itself.

@@ -183,9 +183,19 @@ class WrittenVocabulary(Vocabulary):
         pieces = self._pieces()
         return pieces + [f" {capitalised(pieces[i].strip())}" for i in self._uncapitalised()]
 
-    continuations = functools.cached_property(Tokenizer.continuations.func)
-    plain_words = functools.cached_property(Tokenizer.plain_words.func)
-    caseless = functools.cached_property(Tokenizer.caseless.func)
+    # These three go by the tokens' text, as for any tokenizer, and not by the lower-case rules.
+
+    @functools.cached_property
+    def continuations(self) -> list[int]:
+        return super(Vocabulary, self).continuations
+
+    @functools.cached_property
+    def plain_words(self) -> list[str]:
+        return super(Vocabulary, self).plain_words
+
+    @functools.cached_property
+    def caseless(self) -> list[int]:
+        return super(Vocabulary, self).caseless
 
     def _pieces(self) -> list[str]:
         own = [_piece_of(self.learned.get(token), token) for token in self.words]

@@ -15,7 +15,7 @@ from keras_caption.models.config import load
 from keras_caption.presets import model_path
 from keras_caption.storage.model_file import is_calibrated, read_config
 from keras_caption.text.english import is_another_language
-from keras_caption.text.tokenizer import count_words
+from keras_caption.text.splitting import count_words
 from keras_caption.training.calibrating import FEWEST_PHOTOS
 from keras_caption.workflows.evaluation import Evaluation, load_for_scoring
 

@@ -10,6 +10,7 @@ from keras_caption.decoding.repeats import rules_allowing
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.stage import Candidates
 from keras_caption.decoding.styling import Styling
+from keras_caption.export import runtime
 from keras_caption.text.tokens import END, PAD
 from tests import support
 
@@ -58,6 +59,11 @@ def test_steering_ignores_letter_case(model, photos):
         assert not any(word in text.lower() for word in (" ball", "fluid", "$19.99"))
 
 
+def test_the_rule_on_repeats_ignores_letter_case(model, photos):
+    assert model.caption(photos[0], no_repeat_ngram=4) == CAPTIONS["red"]
+    assert model.caption(photos[0], no_repeat_ngram=3).lower().count("a red ball") == 1
+
+
 def test_words_that_a_stage_put_in_get_the_capital_and_the_stop():
     vocabulary = kc.Vocabulary.from_captions(["A dog.", "A dog."])
     assert not Styling.of(vocabulary)
@@ -97,3 +103,24 @@ def test_fit_keeps_a_rule_that_the_user_chose(model):
     chosen.compile()
     chosen.fit(data.dataset("train", chosen), verbose=0)
     assert chosen.generator.defaults.no_repeat_ngram == 2
+
+
+def test_a_learned_word_is_written_as_its_captions_have_it(tmp_path):
+    texts = ("A {colour} ball on {ground}.",)
+    known = support.write_balls(tmp_path / "known", captions=texts)
+    new = support.write_balls(tmp_path / "new", {"Magenta": (230, 20, 230)}, 3, texts)
+    data = kc.prepare(tmp_path / "known", split="train")
+    model = support.tiny_model("mrnn", data.vocabulary)
+    model.compile(learning_rate=0.02)
+    model.fit(data.dataset("train", model, batch_size=8).cache().repeat(150), verbose=0)
+    student = model.learn(kc.prepare(tmp_path / "new"), "magenta")
+    assert student.caption([*known, *new]) == [*known.values(), *new.values()]
+
+
+@pytest.mark.slow
+def test_an_export_writes_the_same(model, photos, tmp_path):
+    model.export(tmp_path / "bundle", "tflite", sentence=True)
+    device = runtime.Captioner(tmp_path / "bundle")
+    for photo, caption in zip(photos, CAPTIONS.values(), strict=True):
+        photo.save(tmp_path / "photo.png")
+        assert device.caption(tmp_path / "photo.png") == caption
