@@ -24,6 +24,8 @@ from keras_caption.text.vocabulary import Relative, Vocabulary
 from keras_caption.training.grid_choice import grids_to_learn_from, standardize_grid
 from keras_caption.training.rehearsal import Rehearsal
 
+_NEW_ROW_LENGTH = 1.5  # times that of a trained row
+
 
 def copy_of(
     model: Model, words: Iterable[str] = (), detected: bool = False, **arguments: Any
@@ -74,8 +76,11 @@ def extended(
         side = math.isqrt(grids.shape[1] - 1)
         twin = _copy_with(model, joined, grid_size=side, grid_branch=True, **arguments)
         standardize_grid(twin.standardize, grids)
-    if relatives := joined.relatives(model.vocabulary):
-        for old, new in zip(model.decoders, twin.decoders, strict=True):
+    relatives = joined.relatives(model.vocabulary)
+    for old, new in zip(model.decoders, twin.decoders, strict=True):
+        if not joined.is_lower_case:
+            _lengthen_new_rows(new.words, old.words.size)
+        if relatives:
             _start_from_relatives(new.words, relatives, _opening_direction(old))
     # By this, a checkpoint tells runs from different starting models apart.
     twin.metadata["started_from"] = f"weights {weight_bytes(model.trainable_weights)[:8]}"
@@ -93,6 +98,15 @@ def extended(
         rehearse = grids is None and not model.generator.stages.names_anything
     twin.rehearsal = Rehearsal.of(model.generator) if rehearse else None
     return twin
+
+
+def _lengthen_new_rows(words: Words, known: int) -> None:
+    """Beside trained rows, fresh ones are too faint to learn signs and pieces in a short run."""
+    for table in [words.embedding] if words.tied else [words.embedding, words.kernel]:
+        rows = table.numpy()
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        rows[known:] *= _NEW_ROW_LENGTH * lengths[:known].mean() / lengths[known:]
+        table.assign(rows)
 
 
 def _start_from_relatives(
