@@ -47,7 +47,7 @@ def test_other_content_is_discarded(registry, tmp_path):
     registry[f"core-{litert_js.VERSION}.tgz"] += b"\0"
     with pytest.raises(kc.CaptionError, match="another hash"):
         litert_js.runtime_files()
-    assert not list(tmp_path.iterdir())
+    assert not list(cache_folder("litert-js").iterdir())
 
 
 def test_a_failure_names_the_host_the_cause_and_the_cache(registry, tmp_path):
