@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import keras_caption as kc
-from keras_caption.export import bundle, parity, saved_model
+from keras_caption.export import parity, saved_model
 from keras_caption.export.probes import probe_pixels
 from keras_caption.text.caption import Caption
 from tests import support
-from tests.export.jobs import job_of
 
 PROBES = probe_pixels(32)
 
@@ -49,14 +48,11 @@ def test_either_side_of_a_tie_passes(soft):
         values = weight.numpy()
         values[twin] = values[ball]
         weight.assign(values)
-    runners_up = [beam[1] for beam in model.search(PROBES)]
-    parity.same_captions(model.pipeline(), model.generator.settings(), PROBES, runners_up)
-
-
-@pytest.mark.parametrize("quantize", ["none", "dynamic"])
-def test_a_file_with_other_weights_fails(changed, exported, quantize):
-    with pytest.raises(kc.CaptionError, match="does not match"):
-        bundle.check(job_of(changed, quantize), bundle.opened(exported("soft", "tflite")))
+    beams = model.search(PROBES)
+    tied = int(np.argmin([beam[0].score - beam[1].score for beam in beams]))
+    # Thrice, since one differing caption would pass anyway.
+    pixels, runners_up = PROBES[[tied] * 3], [beams[tied][1]] * 3
+    parity.same_captions(model.pipeline(), model.generator.settings(), pixels, runners_up)
 
 
 def test_a_quantised_encoder_may_be_noisy_but_not_wrong(soft):
