@@ -91,6 +91,7 @@ class Captioner(keras.Model):
     architecture = "custom"
     default_learning_rate = 3e-3
     default_sampling: ScheduledSampling | None = None
+    vocabulary: Any  # a `Vocabulary`, but for a language model's own `Tokenizer`
     optimizer: Any
     compiled: bool
 
@@ -134,9 +135,9 @@ class Captioner(keras.Model):
         self.learned_words = LearnedWords(_detected, len(vocabulary), shape[1])
         self.backbone = self.encoder.private_network  # Through this, Keras trains and saves it.
         stages = Stages(
-            vocabulary, self.standardize, self.decoders[0], self.memory, self.learned_words
+            self.vocabulary, self.standardize, self.decoders[0], self.memory, self.learned_words
         )
-        self.generator = Generator(vocabulary, self.standardize, self.decoders, stages)
+        self.generator = Generator(self.vocabulary, self.standardize, self.decoders, stages)
         self.clock, self.recipe, self.meters = Clock(), Recipe(), Meters()
         self.objective = objective_of(self.recipe, self.decoders, self.clock)
         self.rehearsal: Rehearsal | None = None
