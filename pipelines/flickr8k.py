@@ -52,7 +52,7 @@ def main() -> None:
         (second, ["--from", str(first), "--self-critical", *recipe.self_critical.split()]),
     ):
         if not (run / "curves.png").exists():
-            keras_caption("train", data.folder, "--out", run, *options)
+            keras_caption("train", data.folder, "--lowercase", "--out", run, *options)
     model = kc.load(second)
     model.set_search_defaults(**recipe.search)
     scores = kc.evaluate(model, data, "test", results=second / "test.json")

@@ -83,7 +83,9 @@ def main() -> None:
     references = [entry.captions for entry in data.photos.entries("test")]
     for name in arguments.only:
         if not (out / name / "curves.png").exists():
-            keras_caption("train", data.folder, "--out", out / name, *RUNS[name].split())
+            keras_caption(
+                "train", data.folder, "--lowercase", "--out", out / name, *RUNS[name].split()
+            )
         scores, captions = scored(data, out / name, meteor=True)
         intervals = bootstrap_interval(captions, references)
         cells = [cell(scores[key], intervals.get(key)) for key in COLUMNS]
