@@ -25,7 +25,7 @@ from keras_caption.metrics.formatting import format_scores
 # Chosen on the val split.
 SEARCH = {"beam_width": 5, "length_penalty": 1.1, "no_repeat_ngram": 2, "no_repeat_words": True}
 FINE_TUNING_DROPOUT = 0.3
-REMEMBERED = 2048  # photos, of which the model keeps the means of groups
+REMEMBERED = 2048  # photos
 
 
 def training_data(folder: Path, *sources: str) -> PreparedData:
@@ -72,7 +72,8 @@ def packaged(
     """It remembers `usual_photos`, which are of all kinds, where the captioned ones may lean."""
     model = trained.extended(trained.vocabulary, dropout=FINE_TUNING_DROPOUT, rehearse=False)
     usual = summaries(usual_photos[:REMEMBERED], model.encoder)
-    model.memory.store(group_means(directions(model.standardize(usual[:, None])).numpy()))
+    photos = directions(model.standardize(usual[:, None])).numpy()
+    model.memory.store(group_means(photos), public=photos)
     model.set_search_defaults(**search)
     del model.metadata["started_from"]
     model.metadata["trained_on"] = {

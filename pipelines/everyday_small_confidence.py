@@ -34,6 +34,7 @@ def main() -> None:
     mean, scale = values.mean(axis=0), values.std(axis=0) + 1e-6
     *slopes, bias = logistic_regression((values - mean) / scale, np.concatenate(right))
     stages, weights = model.generator.stages, slopes / scale
+    assert stages.calibration
     stages.calibration = dataclasses.replace(
         stages.calibration, weights=tuple(weights.tolist()), bias=float(bias - weights @ mean)
     )

@@ -168,6 +168,7 @@ def calibrate(model: kc.Captioner, val: PreparedData) -> None:
     """The confidence is the naming rule's own. Only the test for a blank picture is fitted."""
     model.calibrate(val)
     stages, weights = model.generator.stages, tuple(float(each == "rule") for each in SIGNALS)
+    assert stages.calibration
     stages.calibration = dataclasses.replace(stages.calibration, weights=weights, bias=0.0)
 
 

@@ -98,6 +98,7 @@ def things(packed: np.ndarray, photos: Sequence[Path], wordnet: WordNet) -> Pict
 def proposals_for(model: kc.Captioner, pictures: Pictures) -> dict[str, np.ndarray]:
     """A column for each signal and for the outcome, with a row for each caption proposed."""
     generator, naming = model.generator, model.generator.stages.naming()
+    assert naming
     settings = generator.settings(names=False)
 
     @tf.function(autograph=False, reduce_retracing=True)

@@ -65,5 +65,7 @@ def _without_rivals(bank: NameBank, names: tf.Tensor, sure: tf.Tensor) -> tf.Ten
 
 def _first_different(names: tf.Tensor) -> tf.Tensor:
     is_kept = is_first(ones(names[:, :, None] == names[:, None])) * ones(names > 0)
-    ranks, order = tf.math.top_k(is_kept * np.arange(names.shape[1], 0, -1, np.float32), KEYWORDS)
+    ranks, order = tf.math.top_k(
+        is_kept * np.arange(names.shape[1], 0, -1, dtype=np.float32), KEYWORDS
+    )
     return only(ranks > 0, tf.gather(names, order, batch_dims=1))

@@ -152,7 +152,7 @@ def _next(values: tf.Tensor) -> tf.Tensor:
     return tf.pad(values[:, :, 1:], [[0, 0], [0, 0], [0, 1]])
 
 
-def _among(values: tf.Tensor, wanted: Sequence[int]) -> tf.Tensor:
+def _among(values: tf.Tensor, wanted: Sequence[int] | np.ndarray) -> tf.Tensor:
     return tf.reduce_max(_ones(values[..., None] == np.array(wanted, np.int32)), axis=-1) > 0
 
 

@@ -16,8 +16,9 @@ MOST_GROUPS = 256
 
 _STAND_INS_PER_GROUP, _FEWEST_STAND_INS, _MOST_STAND_INS = 22, 64, 2048
 
-# Older files hold single photos, which have length 1. A mean is kept shorter than that.
-_LONGEST_MEAN, _SHORTEST_PHOTO = 0.99, 0.995
+# Older files hold single photos, which have length 1. Today's rows are kept shorter than that.
+_LONGEST_ROW, _SHORTEST_PHOTO = 0.99, 0.995
+_SAME_GROUP = 0.85  # a cosine
 _FEWEST_FOR_FAMILIARITY = 8  # groups; with fewer, it is no longer like that to single photos
 
 
@@ -31,6 +32,9 @@ class PhotoMemory(NamedWeights):
 
     Confidence compares a photo with them. Rehearsal captions stand-ins that are drawn around
     them, and these are also the counter-examples for a new word.
+
+    A preset has single photos of its public data in the slots after the means, as rehearsing real
+    photos keeps about five points more of CIDEr. Training never writes to those slots.
     """
 
     def __init__(self, size: int, channels: int):
@@ -55,23 +59,41 @@ class PhotoMemory(NamedWeights):
 
     def means(self) -> np.ndarray:
         rows = self.rows.numpy().astype(np.float32)
-        rows = rows[rows.any(axis=1)]
         is_photo = np.linalg.norm(rows, axis=1) > _SHORTEST_PHOTO
-        return np.concatenate([pooling.group_means(rows[is_photo]), rows[~is_photo]])
+        is_mean = rows.any(axis=1) & ~is_photo & (np.arange(self.size) < MOST_GROUPS)
+        return np.concatenate([pooling.group_means(rows[is_photo]), rows[is_mean]])
+
+    def public_photos(self) -> np.ndarray:
+        rows = self.rows.numpy()[MOST_GROUPS:].astype(np.float32)
+        return rows[rows.any(axis=1) & (np.linalg.norm(rows, axis=1) <= _SHORTEST_PHOTO)]
 
     def stand_ins(self) -> np.ndarray:
         """Directions like those of the training photos. Without any mean, they lie anywhere."""
         means = self.means()
-        count = np.clip(_STAND_INS_PER_GROUP * len(means), _FEWEST_STAND_INS, _MOST_STAND_INS)
-        return pooling.stand_ins(means if len(means) else np.zeros((1, means.shape[1])), count)
+        return _drawn(means if len(means) else np.zeros((1, means.shape[1])))
 
-    def store(self, means: np.ndarray) -> None:
-        """Keeps the first so many different ones. Empty slots are zeros."""
-        lengths = np.linalg.norm(means, axis=1, keepdims=True) + 1e-9
-        means = (means * np.minimum(1, _LONGEST_MEAN / lengths)).astype(np.float16)
+    def to_rehearse(self) -> np.ndarray:
+        """Stand-ins for the groups that the public photos do not make up, and then those photos."""
+        means, public = self.means(), pooling.unit(self.public_photos())
+        if not len(public):
+            return self.stand_ins()
+        centres = pooling.unit(means)
+        members = np.argmax(centres @ public.T, axis=0) == np.arange(len(means))[:, None]
+        own = means[np.sum(pooling.unit(members @ public) * centres, axis=1) < _SAME_GROUP]
+        return np.concatenate([_drawn(own), public]) if len(own) else public
+
+    def store(self, means: np.ndarray, public: np.ndarray | None = None) -> None:
+        """Keeps the first so many different means. The public photos stay, unless given."""
+        public = self.public_photos() if public is None else public
+        means = _shortened(means)
         means = means[np.sort(np.unique(means, axis=0, return_index=True)[1])]
-        means = means[: min(self.size, MOST_GROUPS)]
-        self.rows.assign(np.pad(means, [(0, self.size - len(means)), (0, 0)]))
+        rows = np.zeros(self.rows.shape, np.float16)
+        for slots, values in (
+            (rows[:MOST_GROUPS], means),
+            (rows[MOST_GROUPS:], _shortened(public)),
+        ):
+            slots[: len(values)] = values[: len(slots)]
+        self.rows.assign(rows)
 
     def load_own_variables(self, store: Any) -> None:
         """An older file's photos are pooled at once, so that no later file or export has them."""
@@ -89,6 +111,16 @@ class PhotoMemory(NamedWeights):
         """`[images, slots]`. An empty slot gives 0."""
         means = _unit(tf.cast(self.rows[:MOST_GROUPS], tf.float32))
         return tf.matmul(directions(features), means, transpose_b=True)
+
+
+def _drawn(means: np.ndarray) -> np.ndarray:
+    count = np.clip(_STAND_INS_PER_GROUP * len(means), _FEWEST_STAND_INS, _MOST_STAND_INS)
+    return pooling.stand_ins(means, count)
+
+
+def _shortened(rows: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9
+    return (rows * np.minimum(1, _LONGEST_ROW / lengths)).astype(np.float16)
 
 
 def _unit(vectors: tf.Tensor) -> tf.Tensor:

@@ -87,7 +87,8 @@ class Measurer:
         # A preset's groups stay behind the few of a fine-tuning, unless the encoder has moved.
         means = [group.mean(axis=0) for group in self._groups]
         means += [] if is_moving else list(self._memory.means())
-        self._memory.store(np.reshape(means, (-1, summaries.shape[-1])))
+        none = np.zeros((0, summaries.shape[-1]), np.float32)
+        self._memory.store(np.array(means) if means else none, none if is_moving else None)
 
     def _mark_domain(self, groups: Sequence[np.ndarray], photos: Features) -> None:
         """So that no name overwrites what these captions have taught the decoder to say."""

@@ -50,7 +50,7 @@ class Rehearsal:
         self, copy_student: Callable[[], Generator], new_images: int, new: Iterable[Examples]
     ) -> Examples:
         teacher = self._teacher = self._teacher or self._as_teacher(copy_student())
-        stand_ins = teacher.stages.memory.stand_ins()
+        stand_ins = teacher.stages.memory.to_rehearse()
         if teacher.stages.names:
             stand_ins = _far_from(new, stand_ins, teacher)
         count = min(len(stand_ins), max(_FEWEST, _PER_NEW_IMAGE * new_images))

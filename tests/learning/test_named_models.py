@@ -44,6 +44,16 @@ def test_version_3_gives_its_captions(model, photos, balls):
     assert model.search(photos[0], ensemble=model)[0][0].keywords == found[0].keywords
 
 
+def test_version_4_gives_its_captions_and_keeps_its_domain(photos):
+    model = kc.load(support.FIXTURES / "models-v4" / "named.keras")
+    found = described(beam[0] for beam in model.search(photos[:2]))
+    assert found == [
+        ["a starfish on the sand", 0.87, ["starfish"]],
+        ["a green ball on snow", 0, []],
+    ]
+    assert model.generator.stages.names.domain.shape == (1, 16)
+
+
 def test_both_exports_name_things_as_keras_does(model, photos, tmp_path):
     expected = described(beam[0] for beam in model.search(photos))
     model.export(tmp_path / "device", format="tflite")

@@ -55,6 +55,17 @@ def test_an_older_files_photos_are_pooled_when_it_opens():
     assert (pooling.unit(rows) @ photos.T).max() < 0.9
 
 
+def test_a_presets_public_photos_are_rehearsed_and_a_users_groups_only_by_stand_ins():
+    public, own, memory = clustered(200), clustered(40, seed=1), PhotoMemory(512, 64)
+    memory.store(pooling.group_means(public), public)
+    np.testing.assert_allclose(memory.to_rehearse(), public, atol=1e-3)
+    memory.store(np.concatenate([pooling.group_means(own), memory.means()]))
+    memory.load_own_variables({"photos": memory.rows.numpy()})
+    drawn, kept = np.split(memory.to_rehearse(), [-200])
+    np.testing.assert_allclose(kept, public, atol=1e-3)
+    assert pooling.unit(drawn.mean(axis=0)) @ pooling.unit(own.mean(axis=0)) > 0.9
+
+
 def stored_rows(path, channels):
     arrays = []
     if path.suffix == ".npz":
