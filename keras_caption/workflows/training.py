@@ -205,7 +205,11 @@ def _continued_model(data: PreparedData, plan: Plan) -> models.Captioner:
                 f"--from keeps the model's {name.replace('_', ' ')}, {have[name]}, so it cannot be "
                 f"{value}. Leave that option out, or train without --from."
             )
-    options = {"seed": plan.seed, "dropout": plan.model.get("dropout"), "rehearse": plan.rehearse}
+    options: dict[str, Any] = {
+        "seed": plan.seed,
+        "dropout": plan.model.get("dropout"),
+        "rehearse": plan.rehearse,
+    }
     if base.architecture == _SMOLVLM:
         if plan.vocabulary or wanted.get("grid_size", have["grid_size"]) != have["grid_size"]:
             raise CaptionError("SmolVLM keeps its own tokens and grid. Leave their options out.")

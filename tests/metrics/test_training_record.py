@@ -4,7 +4,8 @@ import random
 import pytest
 
 from keras_caption.errors import CaptionError
-from keras_caption.metrics.training_record import TrainingRecord
+from keras_caption.metrics.training_record import TrainingRecord, data_folder_of, record_beside
+from tests import support
 
 
 def stored_and_read(record):
@@ -49,3 +50,10 @@ def test_a_stored_record_keeps_its_meaning():
 def test_a_bad_record_is_refused(config, message):
     with pytest.raises(CaptionError, match=message):
         TrainingRecord.from_config(config)
+
+
+def test_a_stored_record_is_found_beside_its_model():
+    model = support.FIXTURES / "record-v1" / "model.keras"
+    assert record_beside(model).has_captions(["un carré bleu", "a zebra"]).tolist() == [True, False]
+    assert data_folder_of(model).name == "prepared"
+    assert record_beside(model.with_name("other.keras")) is None

@@ -74,10 +74,12 @@ def data():
     return kc.prepare(support.FIXTURES / "prepared-v1")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_checkpoint_of_each_format_resumes(version, data, tmp_path):
     stored = shutil.copytree(support.FIXTURES / f"checkpoint-v{version}", tmp_path / "run")
-    options = {"model": small_model(data), "weight_decay": 0.1}  # a newer setting, at its default
+    vocabulary = lower_case(data) if version < 4 else data.vocabulary
+    model = support.tiny_model("nic", vocabulary, embedding_dim=4, units=4)
+    options = {"model": model, "weight_decay": 0.1}  # a newer setting, at its default
     model, checkpoint = fit(data, stored, at_step(1, pytest.fail), **options)
     assert [row["epoch"] for row in checkpoint.history] == [1, 2, 3, 4]
     assert int(model.optimizer.iterations) == 4 * len(data.dataset("train", model, batch_size=3))
