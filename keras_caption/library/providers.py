@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from keras_caption.backend import require_tensorflow
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.encoders.registry import read_ahead
 from keras_caption.errors import CaptionError
@@ -101,6 +102,7 @@ class KerasProvider:
         return self.model.attention_picture(photo, **{"beam_width": width, **self._settings})
 
     def _load(self, path: Path) -> Captioner:
+        require_tensorflow()
         from keras_caption.encoders import networks
         from keras_caption.models.config import load
 

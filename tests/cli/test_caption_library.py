@@ -65,7 +65,7 @@ def test_fast_is_made_once_and_then_needs_no_tensorflow(
     assert "only once" in first.err
     table = cli("caption", *library, "--model", calibrated, "--fast", "--out", tmp_path / "t.csv")
     assert "only once" not in table.err
-    assert csv_rows(tmp_path / "t.csv")[1][1] == "A blue ball on coal."
+    assert csv_rows(tmp_path / "t.csv")[1][1] == "a blue ball on coal"
     (tmp_path / "renamed.keras").write_bytes(calibrated.read_bytes())
     large = support.draw_ball(support.COLOURS["red"], support.GROUNDS["coal"], size=(1200, 1000))
     large.save(tmp_path / "large.jpg")

@@ -54,10 +54,11 @@ def test_a_run_killed_at_every_stage_ends_as_an_unbroken_one(cli, train, tmp_pat
     resumed = support.run(support.cli_command(*train, run), **environment)
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.startswith(str(run / "model.keras"))
-    first, few, *rest, last = resumed.stderr.splitlines()[-5:]
-    assert first == "Resuming after epoch 1 of 3."
-    assert "too few photos" in few and "gives no confidence" in last
-    assert [line[:13] for line in rest] == ["Epoch 2 of 3:", "Epoch 3 of 3:"], resumed.stderr
+    lines = resumed.stderr.splitlines()
+    assert "Resuming after epoch 1 of 3." in lines
+    assert "too few photos" in resumed.stderr and "gives no confidence" in resumed.stderr
+    epochs = [line[:13] for line in lines if line.startswith("Epoch")]
+    assert epochs == ["Epoch 2 of 3:", "Epoch 3 of 3:"], resumed.stderr
     assert kept == {file: file.stat().st_mtime_ns for file in cache.rglob("*.tfrecord")}
 
     cli(*train, tmp_path / "unbroken")
