@@ -20,7 +20,7 @@ import numpy as np
 import xxhash
 
 from keras_caption import __version__
-from keras_caption.backend import usable_cores
+from keras_caption.backend import require_tensorflow, usable_cores
 from keras_caption.encoders.registry import ENCODERS, TEXT_ENCODER
 from keras_caption.errors import CaptionError
 from keras_caption.export.probes import probe_pixels
@@ -85,6 +85,7 @@ class _Conversion:
             return False
 
     def _make(self) -> None:
+        require_tensorflow()
         if self.exists():
             logger.warning("The fast form of %s was damaged, and is made again.", self._title)
             shutil.rmtree(self._folder)

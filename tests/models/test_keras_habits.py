@@ -43,8 +43,10 @@ def test_the_summary_has_the_encoder_and_shapes(trained, capsys):
 
 
 @pytest.mark.slow
-def test_another_backend_gets_one_message(balls):
-    result = support.run(support.cli_command("caption", next(iter(balls))), KERAS_BACKEND="jax")
+@pytest.mark.parametrize("options", [(), ("--fast",)])
+def test_another_backend_gets_one_message(balls, options):
+    command = support.cli_command("caption", next(iter(balls)), *options)
+    result = support.run(command, KERAS_BACKEND="jax")
     assert result.returncode == 1
     (message,) = result.stderr.splitlines()
     assert "KERAS_BACKEND=tensorflow" in message
