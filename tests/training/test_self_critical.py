@@ -69,7 +69,7 @@ def test_the_loss_gives_each_caption_the_probability_with_which_it_is_drawn(monk
 def test_it_raises_the_reward(architecture, trained, ball_data):
     model = support.copy_of(trained(architecture))
     for decoder in model.decoders:  # It now says "red" too often, and so has something to gain.
-        habit = 4.5 * (np.array(model.vocabulary.tokens) == "red")
+        habit = 5.6 * (np.array(model.vocabulary.tokens) == "red")
         decoder.words.bias.assign(decoder.words.bias + habit.astype(np.float32))
     model.compile(self_critical=True, learning_rate=0.004)
     dataset = ball_data.dataset("train", model, batch_size=8).repeat(12)
