@@ -16,10 +16,10 @@ _LAST = ["<global-img>", "<fake_token_around_image>", "<image>", "<end_of_uttera
 _WORDS = "a A red green blue yellow ball on grass sand snow the tag"
 
 
-def tiny_folder(folder, seed=0):
+def tiny_folder(folder, seed=0, words=_WORDS):
     """Writes the three files that `kc.load(folder)` needs, and returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = _tokenizer()
+    tokenizer = _tokenizer(words)
     tokens = tokenizer["added_tokens"][-1]["id"] + 1
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "config.json").write_text(json.dumps(_config(tokens)))
@@ -36,10 +36,10 @@ def pictures():
     ]
 
 
-def _tokenizer():
+def _tokenizer(words):
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     pieces, merges = [*_FIRST, *map(chr, [*visible, *range(256, 512 - len(visible))])], []
-    for word in _WORDS.split():
+    for word in words.split():
         for length, letter in enumerate(word):
             if f"Ġ{word[:length]}{letter}" not in pieces:
                 merges.append([f"Ġ{word[:length]}", letter])
@@ -125,9 +125,17 @@ def _weights(tokens, seed):
 
 
 def stand_in(monkeypatch, folder):
-    """Builds the presets on a tiny checkpoint, which passes for the makers'."""
+    """Builds the presets on a tiny checkpoint, which passes for the makers'.
+
+    A `detailed.keras` that fits it is written beside the folder.
+    """
+    from keras_caption.models.smolvlm import HintedSmolVLM
     from keras_caption.presets.smolvlm import BASES, base_of
+    from tests.learning.banks import bank_along
 
     tiny = base_of(str(tiny_folder(folder)))
     for name, real in BASES.items():
         monkeypatch.setitem(BASES, name, dataclasses.replace(tiny, revision=real.revision))
+    detailed = HintedSmolVLM(summary_encoder="tiny", lora_rank=4)
+    detailed.generator.stages.use_names(bank_along(np.eye(16)))
+    detailed.save(folder.parent / "detailed.keras")

@@ -12,7 +12,7 @@ from keras_caption.backend import require_tensorflow
 from keras_caption.cli.reading import SOURCE_OPTIONS, add_source
 from keras_caption.decoding.settings import DIRECTIONS, MAX_BEAM_WIDTH, SearchSettings
 from keras_caption.presets import DEFAULT_PRESET, PRESETS, model_path
-from keras_caption.presets.smolvlm import BASES
+from keras_caption.presets.smolvlm import BASES, DETAILED
 from keras_caption.storage.model_file import read_config
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--model",
         metavar="M",
         help=f"a .keras file, a run's folder, hf://user/name or a preset: "
-        f"{', '.join([*PRESETS, *BASES])} "
+        f"{', '.join([*PRESETS, DETAILED, *BASES])} "
         f"(default: {DEFAULT_PRESET})",
     )
 

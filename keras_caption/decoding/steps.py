@@ -65,8 +65,8 @@ def captioning_stepper(
 ) -> Stepper:
     """As `stepper_of`, with the detectors of learned words having their say."""
     context = {
-        **decoder.read_with_prompt(features, settings.prompt),
         "word_offsets": learned.offsets(features),
+        **decoder.read_with_prompt(features, settings.prompt),
         "likeliest_location": settings.likeliest_location,
     }
     return _naming_once(stepper_of(decoder, context), learned, features)

@@ -169,7 +169,8 @@ def _refuse_before_downloading(
             "SmolVLM has no attention to show. Leave out --attention, or use a model that attends "
             "to a grid, such as the preset flickr8k-large."
         )
-    options.worded(Caption("", 0.0, 1.0 if config["calibration"] else None))
+    confidence, keywords = 1.0 if config["calibration"] else None, () if config["names"] else None
+    options.worded(Caption("", 0.0, confidence, keywords))
 
 
 def _refuse_conflicts(given: set[str], settings: Iterable[str]) -> None:

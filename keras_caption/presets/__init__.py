@@ -18,7 +18,7 @@ PRESETS = (DEFAULT_PRESET, "everyday", LIGHT_PRESET, "flickr8k-large", "flickr8k
 def model_path(model: PathLike | None) -> Path:
     """The file of a preset, a `.keras` path, a training run's folder or `hf://user/name`."""
     model = DEFAULT_PRESET if model is None else model
-    if model in PRESETS:
+    if model in (*PRESETS, smolvlm.DETAILED):
         return FOLDER / f"{model}.keras"
     if model in smolvlm.BASES:
         return FOLDER / f"{model}.json"
@@ -32,6 +32,6 @@ def model_path(model: PathLike | None) -> Path:
     if not path.is_file():
         raise CaptionError(
             f"There is no model at {path}. Give a .keras file or a preset: "
-            f"{', '.join([*PRESETS, *smolvlm.BASES])}."
+            f"{', '.join([*PRESETS, smolvlm.DETAILED, *smolvlm.BASES])}."
         )
     return path

@@ -15,6 +15,7 @@ from keras_caption.storage.files import atomic_path, cache_folder
 ARCHITECTURE = "smolvlm"
 CONFIG, TOKENIZER, WEIGHTS = FILES = ("config.json", "tokenizer.json", "model.safetensors")
 MAX_LORA_RANK = 256
+DETAILED = "detailed"  # the preset that adds a bank of names and adapters to the 500M
 
 _MODEL_TYPES = ("idefics3", "smolvlm")
 _CHUNK_BYTES = 2**22

@@ -41,6 +41,7 @@ class BytePairs(Tokenizer):
 
     def __init__(self, file: Callable[[], Path], size: int, end: str, max_length: int):
         self._file, self._size, self._end, self.max_length = file, size, end, max_length
+        self._appendix: Sequence[str] = ()
 
     def __len__(self) -> int:
         return self._size
@@ -77,7 +78,13 @@ class BytePairs(Tokenizer):
         written = [b""] * len(self)
         for token, index in self._loaded.ordinary.items():
             written[index] = token.translate(_AS_BYTES).encode("latin-1")
-        return written
+        return written + [f" {word}".encode() for word in self._appendix]
+
+    def set_appendix(self, words: Sequence[str]) -> None:
+        """Gives the ids after the language model's to words that it never reads or writes."""
+        self._appendix = words
+        for cached in ("token_bytes", "pieces"):
+            vars(self).pop(cached, None)
 
     @functools.cached_property
     def makers_ids(self) -> np.ndarray:

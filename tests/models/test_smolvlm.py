@@ -23,7 +23,7 @@ from keras_caption.presets.smolvlm import BASES
 from keras_caption.storage.model_file import read_config
 from keras_caption.text.tokens import END
 from tests import support
-from tests.smolvlm import pictures, tiny_folder
+from tests.smolvlm import pictures, stand_in, tiny_folder
 
 REFERENCE = json.loads((support.FIXTURES / "smolvlm-reference.json").read_text())
 RECORDED = {"max_length": 12, "prompt": REFERENCE[0][0]["prompt"]}
@@ -228,6 +228,12 @@ def test_rank_zero_trains_the_whole_language_model(model, data):
     assert all(
         (old != new).any() for old, new in zip(before, whole.get_weights()[2:], strict=False)
     )
+
+
+def test_a_stored_file_of_version_4_opens(photos, monkeypatch, tmp_path):
+    stand_in(monkeypatch, tmp_path / "makers")
+    stored = kc.load(support.FIXTURES / "models-v4" / "smolvlm.keras")
+    assert stored.caption(photos[0]) == 'A "Red" ball, $7.'
 
 
 def test_other_makers_files_are_noticed(folder, tmp_path):

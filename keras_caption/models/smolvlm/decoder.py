@@ -50,13 +50,20 @@ class SmolVLMDecoder(Decoder):
         return self.read_with_prompt(features, self.prompt)
 
     def read_with_prompt(self, features: Features, prompt: str) -> Context:
+        return self.read_chat(features, prompt or self.prompt)
+
+    def read_chat(
+        self, features: Features, prompt: str, hint: tf.Tensor | None = None, adapted: bool = True
+    ) -> Context:
+        """`hint` `[images, tokens]` holds each image's own words, which come before the prompt."""
         picture = tf.cast(features.grid, tf.float32)
-        before, after = (
+        before, between, after = (
             tf.tile(self.llama.embed(tf.constant([ids])), [shape_of(picture)[0], 1, 1])
-            for ids in self._chat(prompt or self.prompt)
+            for ids in self._chat(prompt)
         )
-        embedded = tf.concat([before, picture, after], axis=1)[:, None]
-        positions, adapters = tf.range(embedded.shape[2]), self.llama.adapters()
+        own = [] if hint is None else [self.llama.embed(hint)]
+        embedded = tf.concat([before, picture, between, *own, after], axis=1)[:, None]
+        positions, adapters = tf.range(embedded.shape[2]), self.llama.adapters() if adapted else {}
         _, prefix = self.llama.run(embedded, Pass(positions, _causal(positions), adapters))
         return {"prefix": prefix, "adapters": adapters}
 
@@ -115,7 +122,7 @@ class SmolVLMDecoder(Decoder):
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         """No special token but the end can be written."""
-        has_text = np.array(list(map(bool, self._tokenizer.token_bytes)))
+        has_text = np.array(list(map(bool, self._tokenizer.token_bytes[: self.sizes.vocabulary])))
         has_text[END] = True
         return self.llama.logits(outputs) + np.where(has_text, 0, _UNWRITABLE).astype(np.float32)
 
@@ -125,13 +132,14 @@ class SmolVLMDecoder(Decoder):
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
         return loss, target - tf.reduce_mean(logits, axis=1)
 
-    def _chat(self, prompt: str) -> tuple[list[int], list[int]]:
-        """The ids before the picture, and those from the picture up to `START`."""
+    def _chat(self, prompt: str) -> tuple[list[int], ...]:
+        """The ids before the picture, the one after it, and the rest up to `START`."""
         text, special = self._tokenizer.ids_of, self._tokenizer.special_id
         around = special(_AROUND_IMAGE)
         return (
             [special("<|im_start|>"), *text("User:"), around, special("<global-img>")],
-            [around, *text(prompt), special(END_OF_TURN), *text(_ANSWER)[:-1]],
+            [around],
+            [*text(prompt), special(END_OF_TURN), *text(_ANSWER)[:-1]],
         )
 
 

@@ -34,6 +34,7 @@ DEFAULT_PROMPT = "Write a short caption for this photo."
 _LARGEST_BATCH = 4
 _TOKENS_IN_A_BATCH = 800  # Each takes about 2 MB in the 256M, and 4 MB in the 500M.
 _PREFIX_TOKENS = 100  # about: the picture and the prompt
+_OF_THE_BASE = ("encoder", "grid_size", "embedding_dim", "units", "tie_output")
 _NOT_FOR_IT = {
     "self_critical": "Self-critical training",
     "scheduled_sampling": "Scheduled sampling",
@@ -64,12 +65,14 @@ class SmolVLM(Captioner):
         dropout: float = 0.0,
         seed: int = 0,
         name: str | None = None,
+        **options: Any,
     ):
         base = str(base if base in BASES else Path(base).resolve())
         width = base_of(base).shapes.width
+        tokenizer, encoder = self.make_ends(base, **options)
         super().__init__(
-            tokenizer_of(encoder_spec(base)),
-            Encoder(base),
+            tokenizer,
+            encoder,
             embedding_dim=width,
             units=width,
             dropout=dropout,
@@ -78,6 +81,7 @@ class SmolVLM(Captioner):
             name=name,
             _memory_size=1,
             lora_rank=check_whole_number("lora_rank", lora_rank, 0, MAX_LORA_RANK),
+            **options,
         )
         self.generator.defaults = SearchSettings(
             beam_width=1,
@@ -86,6 +90,10 @@ class SmolVLM(Captioner):
             prompt=DEFAULT_PROMPT,
             one_sentence=True,
         )
+
+    def make_ends(self, base: str, **options: Any) -> tuple[Any, ...]:
+        """The tokenizer and the encoder."""
+        return tokenizer_of(encoder_spec(base)), Encoder(base)
 
     def make_decoders(self, sizes: Sizes, **options: Any) -> list[Decoder]:
         spec = encoder_spec(self.encoder.name)
@@ -144,11 +152,14 @@ class SmolVLM(Captioner):
         seed: int | None = None,
         dropout: float | None = None,
         rehearse: bool | None = None,
+        grid_size: int | None = None,
         lora_rank: int | None = None,
     ) -> Self:
         """An uncompiled copy to fine-tune. It can write any word, so `vocabulary` is not used."""
         if rehearse:
             raise CaptionError("SmolVLM does not rehearse. Add captioned photos of the old kind.")
+        if grid_size not in (None, self.encoder.grid_size):
+            raise CaptionError("SmolVLM keeps its own grid. Leave out grid_size.")
         is_tuned = self._is_fine_tuned()
         if is_tuned and lora_rank not in (None, self.lora_rank):
             raise CaptionError(
@@ -176,7 +187,7 @@ class SmolVLM(Captioner):
                 f"The files of {base} ({found[:8]}) are not those that the model was trained with "
                 f"({str(trained_on)[:8]}). Put the earlier files back, or fine-tune again."
             )
-        chosen = {name: config["arguments"][name] for name in ("lora_rank", "dropout", "seed")}
+        chosen = {k: v for k, v in config["arguments"].items() if k not in _OF_THE_BASE}
         model = cls(base, name=config["name"], **chosen)
         restore_state(model, config)
         return model
