@@ -51,7 +51,8 @@ class Rehearsal:
     ) -> Examples:
         teacher = self._teacher = self._teacher or self._as_teacher(copy_student())
         stand_ins = teacher.stages.memory.to_rehearse()
-        if teacher.stages.names:
+        # Stand-ins of a model that remembers nothing lie anywhere, also among the user's photos.
+        if teacher.stages.names or not len(teacher.stages.memory.means()):
             stand_ins = _far_from(new, stand_ins, teacher)
         count = min(len(stand_ins), max(_FEWEST, _PER_NEW_IMAGE * new_images))
         # From all over the memory, which holds the latest run's groups before earlier ones.

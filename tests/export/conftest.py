@@ -6,7 +6,7 @@ from keras_caption.export import saved_model
 from tests.export.stand_in import stand_in
 
 
-def png_pixels(image_bytes, size):
+def png_pixels(image_bytes, size, via=None):
     def pixels(contents):
         image = tf.io.decode_png(contents, 3)
         return tf.clip_by_value(

@@ -7,6 +7,8 @@ import keras_caption as kc
 from keras_caption.cli.main import main
 from keras_caption.data import prepared
 from keras_caption.encoders.text import TextEncoder
+from keras_caption.layers.memory import MOST_GROUPS, directions
+from keras_caption.models.config import built_from, config_of
 from tests import support
 
 
@@ -105,13 +107,23 @@ def test_fine_tuning_keeps_what_the_model_knew_unless_told_not_to(balls, tmp_pat
     new = support.write_balls(tmp_path, {"purple": (230, 20, 230)}, captions=("purple {ground}",))
     data = kc.prepare(tmp_path, split="train")
 
-    def kept(**options):
-        model = base.extended(data.vocabulary, **options)
+    def kept(start, **options):
+        model = start.extended(data.vocabulary, **options)
         model.compile(learning_rate=0.02)
         model.fit(data.dataset("train", model, batch_size=10).repeat(100), verbose=0)
         assert model.caption(list(new)) == list(new.values())
         return sum(model.caption(photo) == caption for photo, caption in balls.items())
 
+    # As a preset does, this one holds its public photos.
+    preset = built_from(type(base), {**config_of(base), "memory_size": 2 * MOST_GROUPS})
+    preset.standardize.set_weights(base.standardize.get_weights())
+    preset.decoders[0].set_weights(base.decoders[0].get_weights())
+    photos = directions(preset.standardize(support.features_of(preset, *balls))).numpy()
+    preset.memory.store(photos, public=photos)
+
     # A remembered summary has lost its length, which matters in so few channels.
-    assert kept() >= 7
-    assert kept(rehearse=False) == 0
+    assert kept(preset) >= 7
+    assert kept(preset, rehearse=False) == 0
+    # Eight private photos are too few to remember, which must not keep it from learning.
+    assert not len(base.memory.means())
+    kept(base)
