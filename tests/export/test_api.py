@@ -8,6 +8,7 @@ import tensorflow as tf
 import keras_caption as kc
 from keras_caption.cli.main import main
 from keras_caption.export import runtime, saved_model, web
+from keras_caption.text.spelling import Spelling
 from tests import support
 from tests.export.photos import encoded, patches
 
@@ -25,7 +26,7 @@ def test_an_unusual_model_exports_to_both(mixed_precision, tmp_path, capsys):
     """Word pieces, Chinese, added words, a fine-tuned encoder, mixed precision, its own search."""
     pieces = kc.Vocabulary(["dog", "##s", "'s", "狗"], "wordpiece")
     model = support.tiny_model("hard", pieces).extended(kc.Vocabulary(["café", "跑"], "wordpiece"))
-    model.vocabulary.learn_spelling(["I see Dog and Dogs near a Café and Cafés"])
+    model.vocabulary.spelling = Spelling(("Café", "Cafés", "Dog", "Dogs"))  # as older files have it
     model.compile(encoder_learning_rate=1e-5)
     words = model.decoders[0].words
     words.bias.assign([0, 0, 0, -20] + [0] * 6)
