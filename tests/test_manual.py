@@ -113,7 +113,9 @@ def test_examples_parse_and_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not anchor or f"#-{anchor}\n" in linked.read_text().lower().replace(" ", "-"), anchor
+        if anchor:  # GitHub makes one of a heading's letters, digits and hyphens.
+            plain = re.sub(r"[^\w\s#-]", "", linked.read_text().lower())
+            assert f"#-{anchor}\n" in plain.replace(" ", "-"), anchor
 
 
 def test_the_index_leads_to_every_page():

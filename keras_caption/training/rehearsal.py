@@ -82,6 +82,7 @@ class Rehearsal:
 def _far_from(new: Iterable[Examples], stand_ins: np.ndarray, teacher: Generator) -> np.ndarray:
     """The stand-ins least like the user's. On the others, the user's wording is to win."""
     summaries = (summary for each in new for summary in each.features[:, :1])
-    sample = np.stack([*itertools.islice(summaries, len(stand_ins))])
-    nearest = (stand_ins @ directions(teacher.standardize(sample)).numpy().T).max(axis=1)
+    if not (sample := [*itertools.islice(summaries, len(stand_ins))]):
+        return stand_ins
+    nearest = (stand_ins @ directions(teacher.standardize(np.stack(sample))).numpy().T).max(axis=1)
     return stand_ins[nearest <= np.quantile(nearest, _FAR_SHARE)]
