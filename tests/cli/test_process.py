@@ -1,5 +1,6 @@
 """How the command's process ends, and what it does with an awkward standard output."""
 
+import contextlib
 import io
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from keras_caption.cli import info
@@ -44,7 +46,7 @@ def test_a_signal_removes_partial_files_and_ends_java(number, cli, tmp_path, mon
     request.addfinalizer(lambda: signal.signal(number, before))
     java = tmp_path / "java"
     java.write_text(
-        f'#!/bin/sh\necho $$ > "$0.pid"; sleep 0.1; kill -{number:d} $PPID\nexec sleep 9'
+        f'#!/bin/sh\necho $$ > "$0.pid"; sleep 0.5; kill -{number:d} $PPID\nexec sleep 9'
     )
     java.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
@@ -62,8 +64,8 @@ def test_a_signal_removes_partial_files_and_ends_java(number, cli, tmp_path, mon
     assert "Interrupted" in cli("info", status=128 + number).err
     assert not list((tmp_path / "out").iterdir()) and (tmp_path / "cleaned").exists()
     assert signal.getsignal(number) is signal.SIG_DFL
-    with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "java.pid").read_text()), 0)
+    with contextlib.suppress(psutil.NoSuchProcess):  # It was killed, but may not be reaped yet.
+        psutil.Process(int((tmp_path / "java.pid").read_text())).wait(timeout=4)
 
 
 def test_under_nohup_a_hangup_is_ignored(cli, monkeypatch, request):
