@@ -15,6 +15,7 @@ from PIL import Image
 from keras_caption.errors import CaptionError
 from keras_caption.library import finding
 from keras_caption.library.review.server import review
+from tests.images.raws import dng_bytes
 from tests.library.stand_in import ShadeReader, column, edit, run
 
 
@@ -149,12 +150,15 @@ def test_the_address_on_a_browsers_command_line_works_once(served, monkeypatch):
     assert requests.get(address).status_code == 403
 
 
-@pytest.mark.parametrize("name", ["a.heic", "a.tiff"])
+@pytest.mark.parametrize("name", ["a.heic", "a.tiff", "a.dng"])
 def test_a_photo_that_browsers_cannot_read_opens_large(name, tmp_path):
     import pillow_heif
 
     pillow_heif.register_heif_opener()
-    Image.new("RGB", (900, 60), "grey").save(tmp_path / name)
+    if name.endswith(".dng"):
+        (tmp_path / name).write_bytes(dng_bytes(sensor_size=(1800, 64)))  # developed at half size
+    else:
+        Image.new("RGB", (900, 60), "grey").save(tmp_path / name)
     run(tmp_path, out=tmp_path / "t.csv")
     with review(tmp_path, browser=False, wait=False) as server:
         for size, width in [("small", 600), ("large", 900)]:
