@@ -48,6 +48,7 @@ LABELLED_PRIOR, PRINTED_PRIOR, PAGE_PRIOR, PERSON_PRIOR = 1.0, 2.5, 4.5, 2.5
 DAMPING = [0.45] * 16 + [0.25] * 48  # of the directions in which photos differ most
 MEDIA_DAMPING, CENTRING, PLAINNESS = 0.8, 0.57, 0.085
 THRESHOLDS = {"medium": 0.018, "holder": -0.004, "setting": 0.016, "place": 0.024}
+SHELTER_THRESHOLDS = {"indoors": 0.03, "outdoors": 0.005}
 
 _TEXTS_PER_FILE = 256
 _STEPS_PER_DEVIATION = 24
@@ -95,7 +96,8 @@ def name_rows(
     for each, name in described(embeddings, set(tags), set(synsets), wordnet).items():
         yield name, [PROMPT.format(each)], LABELLED_PRIOR * (each in labels)
 
-    for keyword in [*(medium.split()[1] for medium in phrases.MEDIA), *listed(phrases.PLACES)]:
+    media = [medium.split()[1] for medium in phrases.MEDIA]
+    for keyword in [*media, *listed(phrases.PLACES), *phrases.SHELTERS, *listed(phrases.CLASSES)]:
         yield Name(keyword, "a", "sight"), [], 0.0
 
 
@@ -117,6 +119,17 @@ def cue_rows(tower: Embed) -> Iterator[tuple[Cue, np.ndarray]]:
             yield cue(text, name_bank.SETTING, group, [f"{PROMPT} {text}"], subjects)
     for text in listed(phrases.PLACES):
         yield cue(text, name_bank.PLACE, "", [f"{PROMPT} at a {text}"], phrases.PLACE_SUBJECTS)
+    yield from shelter_rows(tower)
+
+
+def shelter_rows(tower: Embed) -> Iterator[tuple[Cue, np.ndarray]]:
+    subjects = listed(phrases.SHELTER_SUBJECTS)
+    indoors, outdoors = (
+        tower([prompt.format(each) for prompt in listed(prompts) for each in subjects]).mean(0)
+        for prompts in phrases.SHELTERS.values()
+    )
+    for text, direction in (("indoors", indoors - outdoors), ("outdoors", outdoors - indoors)):
+        yield Cue(text, name_bank.SHELTER, "", SHELTER_THRESHOLDS[text]), direction
 
 
 def bank_of(sources: Path, wordnet: WordNet, tower: Embed, usual: np.ndarray) -> NameBank:

@@ -170,6 +170,15 @@ PLACES = (
     "museum, stadium, airport, train station, harbor, sunset, night"
 )
 PLACE_SUBJECTS = "person, dog, bag"
+# Each is measured against the other.
+SHELTERS = {
+    "indoors": "a photo of a {} indoors, a photo of a {} in a room, a photo of a {} in a building",
+    "outdoors": "a photo of a {} outdoors, a photo of a {} outside in daylight, "
+    "a photo of a {} in nature",
+}
+SHELTER_SUBJECTS = "person, dog, bag, bird, machine, chair"
+# Keywords for whole classes of names, where the lists have no such name.
+CLASSES = "animal, clothing"
 
 
 def listed(text: str) -> list[str]:

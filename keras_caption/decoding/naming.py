@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.keywords import keywords_of
-from keras_caption.decoding.naming_rule import Odds, Signals, fitted_rule, odds_of
+from keras_caption.decoding.naming_rule import Odds, Signals, odds_of
 from keras_caption.decoding.recognition import (
     NEVER,
     SURE,
@@ -24,10 +24,11 @@ from keras_caption.decoding.recognition import (
     ones,
     only,
 )
-from keras_caption.decoding.rules import IMPOSSIBLE, lengths
+from keras_caption.decoding.rules import IMPOSSIBLE
 from keras_caption.decoding.search import is_new_caption
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.stage import Candidates, Request
+from keras_caption.decoding.subject import Subject, subject_of
 from keras_caption.decoding.wording import Wording
 from keras_caption.errors import CaptionError
 from keras_caption.layers.features import Features, Standardize
@@ -36,10 +37,9 @@ from keras_caption.layers.name_bank import MEDIUM, NameBank
 from keras_caption.text.tokenizer import Phrase, Tokenizer
 
 _NAMES_PROPOSED, _LEAST_CHANCE = 8, 0.02
-_FOR_A_LEARNED_NAME = 2.0  # so that it is proposed before its broader words
 _FOR_A_SENTENCE = 0.01  # It says more than the same name alone, and so wins a tie.
 _SENTENCES_READ = 3  # for keywords
-_PERSON_RANGE = (-0.04, 0.01)  # Beyond it, the cue says no more.
+_VISIBLE = 4.0  # the evidence at which a noun counts as half seen
 
 
 class Proposals(NamedTuple):
@@ -47,8 +47,7 @@ class Proposals(NamedTuple):
 
     tokens: tf.Tensor  # [images, captions, time]
     lanes: np.ndarray  # [captions]: the sentence that each came from, or the first
-    subjects: tf.Tensor  # [images, captions]
-    chances: tf.Tensor  # [images, captions], of the subjects
+    subjects: Subject
     is_possible: tf.Tensor  # [images, captions]
     signals: Signals
 
@@ -78,14 +77,14 @@ class Naming:
         settings, lanes = request.settings, candidates.tokens.shape[1]
         recognition = self.recognize(features)
         proposals = self.propose(candidates, features, recognition, settings)
-        odds = odds_of(proposals.signals, fitted_rule())
+        odds = odds_of(recognition.look, proposals.signals)
         order = tf.range(lanes) + 0 * candidates.tokens[:, :, 0]
         if settings.names and not (settings.start or request.include):
             is_left = self._is_left_to_decoder(candidates.tokens, features, recognition)
             if request.distinct:
-                order = _best(proposals, self._worth(proposals, odds, is_left), lanes)
+                order = _best(proposals, self._worth(proposals, recognition, odds, is_left), lanes)
             else:  # A sample is not judged by how likely it is, and keeps its place.
-                worth = self._worth(proposals, odds, is_left | (odds.scene > SURE))
+                worth = self._worth(proposals, recognition, odds, is_left | (odds.scene > SURE))
                 order = _best_for_each(worth, lanes)
 
         def chosen(values: tf.Tensor) -> tf.Tensor:
@@ -124,49 +123,46 @@ class Naming:
         bank, wording, sentences = self.bank, self._wording, candidates.tokens
         _, count, length = sentences.shape
         allowed = wording.allowed(settings.exclude)
-        worth = bank.specificity * np.where(self._is_learned, _FOR_A_LEARNED_NAME, 1)
-        worth *= wording.allowed_names(allowed)
-        names = recognition.best(worth.astype(np.float32), _NAMES_PROPOSED, _LEAST_CHANCE)
+        worth = bank.specificity * bank.preferences * allowed[wording.name_tokens]
+        names = recognition.best(worth, _NAMES_PROPOSED, _LEAST_CHANCE)
         exact, exact_names = wording.made_exact(sentences, names)
-        alone, can_be_alone = wording.alone(recognition, names, allowed, length)
+        offered = Subject.plain(bank, recognition, names).joined(subject_of(bank, recognition))
+        alone, can_be_alone = wording.alone(recognition, offered, allowed, length)
         tokens = tf.concat([sentences, exact, alone], axis=1)
-        kinds = np.repeat([0, 1, 2], [count, count, _NAMES_PROPOSED])
-        lanes = np.array([*range(count), *range(count), *[0] * _NAMES_PROPOSED], np.int32)
+        kinds = np.repeat([0, 1, 2], [count, count, alone.shape[1]])
+        lanes = np.array([*range(count), *range(count), *[0] * alone.shape[1]], np.int32)
         is_found = candidates.scores > IMPOSSIBLE / 2
 
         # A word that was learned from photos stands for whatever the photo shows.
-        nouns = tf.gather(wording.nouns, sentences)
+        nouns = wording.nouns_in(sentences, names)
         nouns = tf.where(flag(self._is_own_word, sentences), names[:, :1, None], nouns)
         flat = tf.reshape(nouns, [-1, count * length])
         evidence = tf.gather(recognition.evidence, tf.gather(bank.first_rows, flat), batch_dims=1)
         evidence = tf.reshape(evidence * ones(flat > 0), [-1, count, length])
+        unseen = tf.reduce_sum(tf.sigmoid(_VISIBLE - evidence) * ones(nouns > 0), axis=2)
         chances = tf.reshape(recognition.chance_of(flat), [-1, count, length])
         likeliest = chances == tf.reduce_max(chances, axis=2, keepdims=True)
-        subjects = tf.concat([tf.reduce_max(only(likeliest, nouns), 2), exact_names, names], 1)
-        chances = recognition.chance_of(subjects)
+        said = tf.concat([tf.reduce_max(only(likeliest, nouns), axis=2), exact_names], axis=1)
+        subjects = Subject.plain(bank, recognition, said).joined(offered)
 
         totals, counts = candidates.searched.totals_and_lengths(settings.length_penalty)
         lag = tf.reduce_max(candidates.scores, axis=1, keepdims=True) - candidates.scores
         signals = Signals(
-            evidence=tf.reduce_max(recognition.evidence, axis=1, keepdims=True),
             nearness=self._memory.nearness(features),
             fluency=(totals / counts)[:, :1],
-            person=100 * tf.clip_by_value(recognition.person, *_PERSON_RANGE),
-            portrait=recognition.portrait,
-            page=recognition.page,
-            drawn=recognition.drawn,
-            chance=_log_odds(chances, 0.02),
-            breadth=tf.gather(bank.breadths, subjects),
+            chance=_log_odds(subjects.chance, 0.02),
+            breadth=tf.gather(bank.breadths, subjects.name),
             noun_evidence=tf.gather(tf.reduce_max(evidence, axis=2), lanes, axis=1),
+            unseen=tf.gather(unseen, lanes, axis=1),
             lag=tf.gather(lag * ones(is_found), lanes, axis=1),
-            length=lengths(tokens),
             is_made_exact=np.float32(kinds == 1),
             is_alone=np.float32(kinds == 2),
-            says_medium=recognition.drawn * np.float32(kinds == 2),
+            says_medium=recognition.look.drawn * np.float32(kinds == 2),
         )
-        signals = Signals(*(each + tf.zeros_like(chances) for each in signals))
-        is_possible = tf.concat([ones(is_found), ones(exact_names > 0), ones(can_be_alone)], 1) > 0
-        return Proposals(tokens, lanes, subjects, chances, is_possible, signals)
+        signals = Signals(*(each + tf.zeros_like(subjects.chance) for each in signals))
+        is_possible = tf.concat([ones(is_found), ones(exact_names > 0), ones(can_be_alone)], 1)
+        is_possible *= tf.reduce_min(ones(flag(allowed, tokens)), axis=2)
+        return Proposals(tokens, lanes, subjects, is_possible > 0, signals)
 
     def phrase(self, text: str) -> Phrase | None:
         """What `include` takes for one of the bank's names."""
@@ -184,16 +180,18 @@ class Naming:
         ids = np.unique(self._subject_words(recognition))
         return [self.bank.names[index - 1].plain for index in ids if index]
 
-    def _worth(self, proposals: Proposals, odds: Odds, is_left: tf.Tensor) -> tf.Tensor:
+    def _worth(
+        self, proposals: Proposals, recognition: Recognition, odds: Odds, is_left: tf.Tensor
+    ) -> tf.Tensor:
         """`[images, captions]`: the chance of being right, where a vague name counts for less.
 
         Who taught a name wants it, or one of its kinds, whenever it is sure. Where all else
         `is_left` to the decoder, the sentence is changed as little as will say that name.
         """
-        subjects, signals = proposals.subjects, proposals.signals
-        worth = odds.right(tf.gather(self.bank.specificity, subjects))
+        subjects, signals = proposals.subjects.name, proposals.signals
+        worth = odds.right(proposals.subjects.specificity)
         worth -= _FOR_A_SENTENCE * (signals.is_alone - signals.says_medium)
-        is_sure = proposals.chances > SURE
+        is_sure = recognition.chance_of(subjects) > SURE
         worth += ones(is_sure & flag(self._is_learned[self.bank.lineages].any(axis=1), subjects))
         change = signals.is_made_exact + 2 * signals.is_alone
         is_taught = is_sure & flag(self._is_learned, subjects)
@@ -220,7 +218,7 @@ class Naming:
         """`[images, any]`: the medium's name, or else the likeliest name and its broader words."""
         name = recognition.names[:, :1]
         medium = self._wording.cue(recognition, MEDIUM, name, self._wording.allowed(()))
-        drawn = recognition.drawn > 0
+        drawn = recognition.look.drawn > 0
         name = tf.where(drawn, tf.gather(self._wording.nouns, medium), name)
         return tf.gather(self.bank.lineages, name[:, 0])
 

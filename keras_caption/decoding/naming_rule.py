@@ -14,41 +14,37 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Mapping
 from importlib import resources
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_caption.decoding.recognition import Look
+
 Rule = dict[str, dict[str, float]]  # for each part, the weight of each signal, and "bias"
 
 
 class Signals(NamedTuple):
-    """What the rule knows. Each is `[images, captions]`.
+    """What the rule knows of a caption, beside its photo's `Look`. Each is `[images, captions]`.
 
     A caption's subject is the name that was put into it, or else the likeliest of its nouns.
     """
 
-    # Of the photo
-    evidence: tf.Tensor  # for the name that matches best
-    nearness: tf.Tensor  # the cosine to the nearest group of training photos
+    nearness: tf.Tensor  # the cosine of its photo to the nearest group of training photos
     fluency: tf.Tensor  # the mean log-probability of the decoder's best sentence
-    person: tf.Tensor  # how strongly somebody seems to be in it
-    portrait: tf.Tensor  # the chance that people are its subject
-    page: tf.Tensor  # the chance that it is a chart, a screen or another page
-    drawn: tf.Tensor  # 1 for a painting, drawing or cartoon
-    # Of the caption
     chance: tf.Tensor  # the log-odds of its subject, among all names
     breadth: tf.Tensor  # the logarithm of the number of names that its subject covers
     noun_evidence: tf.Tensor  # for the noun that matches best, in the sentence that it came from
+    unseen: tf.Tensor  # how many of that sentence's nouns cannot be seen in the photo
     lag: tf.Tensor  # how far that sentence's score is behind the best one's
-    length: tf.Tensor  # in tokens
     is_made_exact: tf.Tensor  # 1 for a sentence with a name in the place of a noun
     is_alone: tf.Tensor  # 1 for a name without a sentence
     says_medium: tf.Tensor  # 1 for "a drawing of" and the like
 
 
 class Odds(NamedTuple):
-    """Probabilities `[images, captions]`."""
+    """Probabilities `[images, captions]`, or `[images, 1]` for the first."""
 
     scene: tf.Tensor
     right_for_scene: tf.Tensor
@@ -64,17 +60,21 @@ def fitted_rule() -> Rule:
     return json.loads((resources.files(__package__) / "naming_rule.json").read_text())
 
 
-def odds_of(signals: Signals, rule: Rule) -> Odds:
-    values = tf.stack([*signals, tf.ones_like(signals.chance)], axis=-1)
+def scene_chance(look: Look) -> tf.Tensor:
+    return _chance("scene", look._asdict())
 
-    def chance(part: str) -> tf.Tensor:
-        weights = [rule[part].get(signal, 0.0) for signal in (*Signals._fields, "bias")]
-        return tf.sigmoid(tf.reduce_sum(values * weights, axis=-1))
 
+def odds_of(look: Look, signals: Signals) -> Odds:
+    chance = functools.partial(_chance, signals=look._asdict() | signals._asdict())
     is_alone = signals.is_alone > 0
     has_name = is_alone | (signals.is_made_exact > 0)
     return Odds(
-        chance("scene"),
+        scene_chance(look),
         tf.where(is_alone, chance("name_for_scene"), chance("sentence_for_scene")),
         tf.where(has_name, chance("name_for_thing"), chance("sentence_for_thing")),
     )
+
+
+def _chance(part: str, signals: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    known = {**signals, "bias": 1.0}
+    return tf.sigmoid(sum(weight * known[name] for name, weight in fitted_rule()[part].items()))

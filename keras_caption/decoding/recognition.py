@@ -5,6 +5,8 @@ Only ops that TFLite has built in are used, as Python and the exports run this s
 
 from __future__ import annotations
 
+import functools
+from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +27,19 @@ NEVER = -100.0
 
 _SHARPNESS = 117.0  # SigLIP's own, from a cosine to a logit
 _ROWS = 24  # The others have next to no probability.
-_PERHAPS_A_PERSON = -0.01  # Less than it takes to say "a person with".
+_PERHAPS_A_PERSON = 0.01  # how far its cue may fall short of saying "a person with"
+_PERSON_RANGE = (-4.0, 1.0)  # Beyond it, the cue says no more.
+
+
+class Look(NamedTuple):
+    """What sort of picture a photo is. Each is `[images, 1]`."""
+
+    evidence: tf.Tensor  # for the name that matches best
+    scenic: tf.Tensor  # about 1 for a scene, and -1 for a picture of one thing
+    person: tf.Tensor  # above 0 if somebody is in it
+    portrait: tf.Tensor  # the chance that people are its subject
+    page: tf.Tensor  # the chance that it is a chart, a screen or another page
+    drawn: tf.Tensor  # 1 for a painting, drawing or cartoon
 
 
 class Recognition(NamedTuple):
@@ -34,11 +48,10 @@ class Recognition(NamedTuple):
     evidence: tf.Tensor  # [images, rows]: how strongly each row matches, before its prior
     names: tf.Tensor  # [images, found]: the likeliest names and their broader words
     chances: tf.Tensor  # [images, found]; 0 for a name that came before
+    groups: tf.Tensor  # [images, groups]: the chance of all the names in each
     cues: tf.Tensor  # [images, cues]: above 0 where one holds
-    person: tf.Tensor  # [images, 1]: the strongest of the cues for a person
-    drawn: tf.Tensor  # [images, 1]: 1 for a painting, drawing or cartoon
-    page: tf.Tensor  # [images, 1]: the chances of all charts, screens and other pages
-    portrait: tf.Tensor  # [images, 1]: the chance that people are the subject
+    look: Look
+    may_have_person: tf.Tensor  # [images, 1]: 1 where no ape or monkey may be named
 
     def chance_of(self, names: tf.Tensor) -> tf.Tensor:
         """For `[images, any]`."""
@@ -51,7 +64,7 @@ class Recognition(NamedTuple):
         spare = [[0, 0], [0, max(0, count - self.names.shape[1])]]
         names, chances = tf.pad(self.names, spare), tf.pad(self.chances, spare)
         gains, order = tf.math.top_k(
-            chances * ones(chances > least) * tf.gather(worth, names), count
+            chances * ones(chances > least) * tf.gather(np.float32(worth), names), count
         )
         return only(gains > 0, tf.gather(names, order, batch_dims=1))
 
@@ -64,6 +77,8 @@ class Recognizer:
 
     def __init__(self, bank: NameBank):
         self._bank = bank
+        # The direction is SigLIP's. On any other encoder, the other signals decide alone.
+        self._scene = scene_direction() if scene_direction().shape == bank.offset.shape else 0.0
         with tf.init_scope():  # So every graph shares one copy.
             self._rows = tf.constant(_SHARPNESS * bank.rows(), tf.float32)
 
@@ -78,37 +93,40 @@ class Recognizer:
         person, medium = (self._strongest(cues, role) for role in (HOLDER, MEDIUM))
 
         # Missing a monkey beside a person does far less harm than calling a person one.
-        barred = NEVER * ones(person > _PERHAPS_A_PERSON) * self._rows_of(PRIMATE)
+        may_have_person = ones(person > -_PERHAPS_A_PERSON)
+        barred = NEVER * may_have_person * np.float32(bank.groups == PRIMATE)[bank.subjects]
         count = min(_ROWS, len(bank.subjects))
         logits, rows = tf.math.top_k(evidence + bank.priors + barred, count)
         shares = tf.nn.softmax(logits)
-        page, portrait = (
-            tf.reduce_sum(shares * tf.gather(self._rows_of(group), rows), axis=1, keepdims=True)
-            for group in (PAGE, PERSON)
-        )
+        groups = tf.gather(bank.group_ids[bank.subjects], rows)[:, :, None]
+        groups = tf.reduce_sum(shares[:, :, None] * ones(groups == np.unique(bank.group_ids)), 1)
+        page, portrait = (tf.matmul(groups, bank.in_groups([each])) for each in (PAGE, PERSON))
 
         names = tf.reshape(tf.gather(bank.lineages[bank.subjects], rows), [-1, count * LINEAGE])
         shares = tf.gather(shares, np.repeat(np.arange(count), LINEAGE), axis=1)
         same = ones(names[:, :, None] == names[:, None])
         chances = tf.reduce_sum(same * shares[:, None], 2) * ones(names > 0) * is_first(same)
-        drawn = ones((medium > 0) & (page < SURE))
-        return Recognition(evidence, names, chances, cues, person, drawn, page, portrait)
+        look = Look(
+            evidence=tf.reduce_max(evidence, axis=1, keepdims=True),
+            scenic=tf.reduce_sum(units * self._scene, axis=1, keepdims=True),
+            person=tf.clip_by_value(person / _PERHAPS_A_PERSON, *_PERSON_RANGE),
+            portrait=portrait,
+            page=page,
+            drawn=ones((medium > 0) & (page < SURE)),
+        )
+        return Recognition(evidence, names, chances, groups, cues, look, may_have_person)
 
     def _strongest(self, cues: tf.Tensor, role: str) -> tf.Tensor:
-        others = np.array([NEVER * (cue.role != role) for cue in self._bank.cues], np.float32)
-        return tf.reduce_max(cues + others, axis=1, keepdims=True)
-
-    def _rows_of(self, group: str) -> np.ndarray:
-        return (self._bank.groups == group)[self._bank.subjects].astype(np.float32)
+        return tf.reduce_max(
+            cues + np.float32(NEVER * (self._bank.roles != role)), axis=1, keepdims=True
+        )
 
 
-def likeliest_names(
-    bank: NameBank, summaries: tf.Tensor, count: int
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Names and their chances, both `[images, count]`. The name `n` is `bank.names[n - 1]`."""
-    recognition = Recognizer(bank)(summaries)
-    names = recognition.best(bank.specificity, count)
-    return names, recognition.chance_of(names)
+@functools.cache
+def scene_direction() -> np.ndarray:
+    """`pipelines/general_rule.py` fits it."""
+    with (resources.files(__package__) / "scene_direction.npy").open("rb") as file:
+        return np.load(file)
 
 
 # TFLite gathers and reduces numbers, but not booleans.

@@ -12,13 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.recognition import NEVER, SURE, Recognition, flag, ones, only
+from keras_caption.decoding.subject import Subject
 from keras_caption.layers.name_bank import HOLDER, MEDIUM, PERSON, SETTING, Cue, NameBank
 from keras_caption.text.english import FUNCTION_WORDS, PLAIN_ADJECTIVES, content_of
 from keras_caption.text.tokenizer import Tokenizer
 from keras_caption.text.tokens import END
 
 _ARTICLES = ("a", "an")
-_LINKS = (*_ARTICLES, "of")
+_LINKS = (*_ARTICLES, "of", "or", "or similar")
 _PARTICIPLE = re.compile(r".{3,}(ing|ed)")
 _FOR_A_BROADER_WORD, _FOR_RARITY = 0.3, 0.05  # in cosines, when choosing a noun to stand in
 
@@ -39,18 +40,26 @@ class Wording:
         self._bank, self._words = bank, vocabulary.plain_words
         self.first_name = len(vocabulary)
         self.first_cue = self.first_name + len(bank.names)
+        self.name_tokens = np.array([0, *range(self.first_name, self.first_cue)])  # by id
         self._links = {w: self.first_cue + len(bank.cues) + i for i, w in enumerate(_LINKS)}
         self.size = max(self._links.values()) + 1
         articles = [self._links.get(name.article, 0) * bank.in_english for name in bank.names]
         self._articles = np.array([0, *articles], np.int32)
 
-        stems = {content_of(word): i for word, i in bank.ids.items() if " " not in word}
+        # A name that is only a keyword has no vector by which to judge a sentence's noun.
+        ids = {word: i for word, i in bank.ids.items() if bank.names[i - 1].texts}
+        stems = {content_of(word): i for word, i in ids.items() if " " not in word}
         stems = {stem: i for stem, i in stems.items() if stem and stem not in PLAIN_ADJECTIVES}
-        self._singulars = self._by_token(lambda word: bank.ids.get(word, 0))
-        self.nouns = self._by_token(lambda w: bank.ids.get(w) or stems.get(content_of(w), 0))
+        self._singulars = self._by_token(lambda word: ids.get(word, 0))
+        self.nouns = self._by_token(lambda w: ids.get(w) or stems.get(content_of(w), 0))
         self.nouns[self.first_name : self.first_cue] = np.arange(1, len(bank.names) + 1)
         cued = [bank.ids.get(_last_noun(cue), 0) for cue in bank.cues]
         self.nouns[self.first_cue :][: len(cued)] = cued
+        tokens = {word: token for token, word in enumerate(self._words) if word}
+        self._one_form = self._by_token(lambda word: tokens.get(word, 0))  # of "Fire" and "fire"
+        pairs = (name.plain.rpartition(" ")[::2] for name in bank.names)
+        spelled = [[tokens.get(word, -1) for word in pair] for pair in pairs]
+        self._pairs = np.array([[-1, -1], *spelled], np.int32)  # by id
         self._is_article = self._by_token(_ARTICLES.__contains__)
         self._is_adjective = self._by_token(PLAIN_ADJECTIVES.__contains__)
         # Before any other word a noun is part of something else: "a dog bed", "a bottle of beer".
@@ -65,17 +74,21 @@ class Wording:
     def token_of(self, names: tf.Tensor) -> tf.Tensor:
         return only(names > 0, self.first_name - 1 + names)
 
+    def nouns_in(self, tokens: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
+        """As `nouns`, but "fire hydrant" too, if it is among `names` `[images, any]`."""
+        words = tf.gather(self._one_form, tokens)
+        first, last = (tf.gather(each, names)[:, None, None] for each in self._pairs.T)
+        spelled = (_shifted(words, 1)[..., None] == first) & (words[..., None] == last)
+        found = tf.reduce_max(only(spelled, names[:, None, None]), axis=3)
+        return tf.where(found > 0, found, tf.gather(self.nouns, tokens))
+
     def allowed(self, exclude: Sequence[str]) -> np.ndarray:
-        """By token, whether it has none of the excluded words."""
+        """By token, whether it may be added to a caption: it has none of the excluded words."""
         if not exclude:
             return np.ones(self.size, bool)
         banned = re.compile(rf"\b({'|'.join(map(re.escape, exclude))})\b", re.IGNORECASE)
-        return np.array([not banned.search(w) for w in [*self._words, *words_of(self._bank)]])
-
-    def allowed_names(self, allowed: np.ndarray) -> np.ndarray:
-        """By id, given the `allowed` tokens."""
-        names = allowed[self.first_name : self.first_cue] & allowed[[*self._links.values()]].all()
-        return np.concatenate([[False], names])
+        added = [not banned.search(word) for word in words_of(self._bank)]
+        return np.array([True] * self.first_name + added)  # The search has kept to its own.
 
     def made_exact(self, tokens: tf.Tensor, names: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes "a brown dog on a couch" "a brown beagle on a couch".
@@ -101,26 +114,29 @@ class Wording:
         return self._put(tokens, name[:, :, None], (first % length)[:, :, None]), name
 
     def alone(
-        self, recognition: Recognition, names: tf.Tensor, allowed: np.ndarray, length: int
+        self, recognition: Recognition, subjects: Subject, allowed: np.ndarray, length: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """For each name a caption of it and the cues that hold, and whether that can be said.
+        """For each subject a caption of it and the cues that hold, and whether that can be said.
 
         Such are "a starfish on the sand", "a person with a barbell" and "a cartoon of a dog".
         """
-        in_english = self._bank.in_english
+        names, second, in_english = subjects.name, subjects.second, self._bank.in_english
         medium, holder, setting = (
             self.cue(recognition, role, names, allowed & in_english)
             for role in (MEDIUM, HOLDER, SETTING)
         )
-        medium = only(recognition.drawn > 0, medium)
-        is_photo = medium == 0
-        said = only(is_photo | (recognition.chance_of(names) > SURE), names)
+        medium = only(recognition.look.drawn > 0, medium)
+        is_photo, links = medium == 0, self._links
+        said = only(is_photo | (subjects.chance > SURE), names)
+        second = only((said > 0) & in_english, second)
         parts = [
             medium,
-            only(~is_photo & (said > 0), self._links["of"]),
+            only(~is_photo & (said > 0), links["of"]),
             only(is_photo, holder),
             tf.gather(self._articles, said),
             self.token_of(said),
+            only(second > 0, tf.where(subjects.is_broader > 0, links["or similar"], links["or"])),
+            self.token_of(second),
             only(is_photo & (holder == 0), setting),
             END + 0 * names,
         ]
@@ -135,16 +151,11 @@ class Wording:
         self, recognition: Recognition, role: str, names: tf.Tensor, allowed: np.ndarray
     ) -> tf.Tensor:
         """For each name, the token of the strongest such cue that holds and suits it, or 0."""
-        cues, (groups, group_of) = (
-            self._bank.cues,
-            np.unique(self._bank.groups, return_inverse=True),
-        )
-        usable = (
-            np.array([cue.role == role for cue in cues]) & allowed[self.first_cue :][: len(cues)]
-        )
+        cues, groups = self._bank.cues, np.unique(self._bank.groups)
+        usable = (self._bank.roles == role) & allowed[self.first_cue :][: len(cues)]
         suits = np.array([[cue.group in ("", group) for cue in cues] for group in groups])
         penalties = np.where(suits & usable, 0, NEVER).astype(np.float32)
-        own = tf.gather(penalties, tf.gather(group_of.astype(np.int32), names))
+        own = tf.gather(penalties, tf.gather(self._bank.group_ids, names))
         strengths = recognition.cues[:, None] + own
         best = self.first_cue + tf.argmax(strengths, axis=2, output_type=tf.int32)
         return only(tf.reduce_max(strengths, axis=2) > 0, best)

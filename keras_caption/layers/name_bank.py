@@ -18,12 +18,14 @@ LINEAGE = 5  # a name and its broader words
 
 # The groups that the package treats in a way of their own.
 PAGE, PERSON, PRIMATE = "page", "person", "primate"
-# What a cue may be: "a painting", "a person with", "in the snow", and the keyword "beach".
-MEDIUM, HOLDER, SETTING, PLACE = "medium", "holder", "setting", "place"
+# What a cue may be: "a painting", "a person with", "in the snow", and the keywords "beach" and
+# "outdoors".
+MEDIUM, HOLDER, SETTING, PLACE, SHELTER = "medium", "holder", "setting", "place", "shelter"
 
 _LEVELS = 31  # Six bits lose no accuracy, and let the wheel compress a quarter of each byte away.
 _ARRAYS = ("embeddings", "scales", "priors", "basis", "offset", "origin", "directions", "domain")
-_VAGUENESS = 0.07  # A word with two hundred kinds says 0.7 of what an exact name does.
+_VAGUENESS = 0.1  # A word with two hundred kinds says 0.6 of what an exact name does.
+_FOR_A_LEARNED_NAME = 2.0  # so that it is proposed before its broader words
 
 
 class Name(NamedTuple):
@@ -98,6 +100,20 @@ class NameBank:
         return np.array(["", *(name.group for name in self.names)])
 
     @functools.cached_property
+    def group_ids(self) -> np.ndarray:
+        """By id, the place of its group in their sorted list."""
+        return np.unique(self.groups, return_inverse=True)[1].astype(np.int32)
+
+    def in_groups(self, wanted: Sequence[str]) -> np.ndarray:
+        """`[groups, 1]`: 1 for each of these."""
+        return np.isin(np.unique(self.groups), wanted).astype(np.float32)[:, None]
+
+    @functools.cached_property
+    def roles(self) -> np.ndarray:
+        """Of each cue."""
+        return np.array([cue.role for cue in self.cues])
+
+    @functools.cached_property
     def breadths(self) -> np.ndarray:
         """By id, the logarithm of the number of names that a word covers."""
         return np.log([1, *np.bincount(self.lineages.ravel())[1:]], dtype=np.float32)
@@ -106,6 +122,20 @@ class NameBank:
     def specificity(self) -> np.ndarray:
         """By id, how much a word says: 1 for an exact name, and less for a broader word."""
         return np.exp(-_VAGUENESS * self.breadths)
+
+    @functools.cached_property
+    def preferences(self) -> np.ndarray:
+        """By id, how much a user wants a name."""
+        return np.where(self.among(self.learned), _FOR_A_LEARNED_NAME, 1).astype(np.float32)
+
+    @functools.cached_property
+    def heads(self) -> np.ndarray:
+        """By id, the broadest word of its lineage that a name contains: "chart" for "bar chart"."""
+        within = (
+            [each for each in (name.plain, *name.broader) if f" {each} " in f" {name.plain} "]
+            for name in self.names
+        )
+        return np.array([0, *(self.ids[words[-1]] for words in within)], np.int32)
 
     @functools.cached_property
     def first_rows(self) -> np.ndarray:

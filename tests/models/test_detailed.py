@@ -1,11 +1,14 @@
 """SmolVLM with a bank of names: a tiny random one of each."""
 
+import dataclasses
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_caption as kc
-from keras_caption.decoding import hints
+from keras_caption.decoding import hints, recognition
 from keras_caption.encoders import download
 from keras_caption.encoders.pair import _resized
 from keras_caption.export.exported import open_export
@@ -20,7 +23,7 @@ THINGS = {"red": "a beagle", "blue": "a starfish"}
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    words = "a of shows may show perhaps dog beagle starfish broccoli painting gorilla"
+    words = "a of shows dog beagle starfish broccoli painting gorilla"
     return tiny_folder(tmp_path_factory.mktemp("makers") / "tiny", words=words)
 
 
@@ -64,18 +67,26 @@ def seen(model, **cosines):
     [
         ({"starfish": 0.2}, "It shows a starfish."),
         ({"broccoli": 0.2}, "It shows broccoli."),
-        ({"starfish": 0.2, "broccoli": 0.199}, "It may show a starfish."),
-        ({"beagle": 0.2, "afghan_hound": 0.198}, "It shows a dog, perhaps a beagle."),
+        ({"beagle": 0.2, "afghan_hound": 0.198}, "It shows a dog."),
+        ({"beagle": 0.2, "in_the_snow": 0.1}, "It shows a beagle."),
         ({"beagle": 0.2, "a_painting": 0.1}, "It shows a painting of a beagle."),
         ({"person": 0.2}, ""),
         ({"gorilla": 0.2, "person": 0.1, "a_person_with": 0.1}, ""),
     ],
 )
-def test_the_hint_says_what_is_likely_and_how_sure_it_is(model, cosines, hint, monkeypatch):
-    monkeypatch.setattr(hints, "_VAGUENESS", 1)  # A real bank has hundreds of kinds of dog.
+def test_the_hint_says_what_is_likely(model, cosines, hint):
     cosines = {"a_person_with": -0.1, **cosines}
     (ids,) = model.generator.stages.naming().tokens(seen(model, **cosines), True).numpy()
     assert len(ids) == hints.SLOTS
+    assert model.vocabulary.decode(ids) == hint
+
+
+@pytest.mark.parametrize(("learned", "hint"), [([], ""), (["beagle"], "It shows a beagle.")])
+def test_a_scene_gets_only_a_taught_name_as_its_hint(model, learned, hint, monkeypatch):
+    monkeypatch.setattr(recognition, "scene_direction", lambda: 3 * banks.photo())
+    bank = dataclasses.replace(model.generator.stages.names, learned=learned)
+    naming, summary = hints.Hints(bank, model.vocabulary), banks.photo(beagle=0.2)[None]
+    (ids,) = naming.tokens(naming.recognize(SimpleNamespace(summary=summary)), True).numpy()
     assert model.vocabulary.decode(ids) == hint
 
 
