@@ -1,11 +1,12 @@
 """Trains the preset `detailed`. The same command again carries on.
 
-python pipelines/detailed.py COCO CALTECH EVERYDAY THINGS --work WORK --out detailed.keras
+python pipelines/detailed.py COCO CALTECH ADE20K EVERYDAY THINGS --work WORK --out detailed.keras
 
-COCO holds 1,500 or more of COCO's training photos with their captions, in any form that `prepare`
-reads. CALTECH is Caltech-101's folder 101_ObjectCategories. EVERYDAY is the folder that
-everyday_data.py writes, of which the val split calibrates the confidence. So do photos of
-THINGS, beside which an answers.json gives each file's `names` and `broader` words.
+COCO holds some 12,000 of COCO's training photos with their captions, in any form that `prepare`
+reads. CALTECH is Caltech-101's folder 101_ObjectCategories, and ADE20K holds that set's validation
+photos. EVERYDAY is the folder that everyday_data.py writes, of which the val split calibrates the
+confidence. So does every second photo of THINGS, beside which an answers.json gives each file's
+`names` and `broader` words.
 """
 
 from __future__ import annotations
@@ -22,10 +23,10 @@ import keras
 import ml_dtypes
 import numpy as np
 import tensorflow as tf
-from detailed_data import write_captions, write_pictures
+from detailed_data import pictures, sentence
+from everyday import scored
 
 import keras_caption as kc
-from keras_caption.data.prepared import PreparedData
 from keras_caption.decoding import hints, search
 from keras_caption.decoding.rules import FORBIDDEN, IMPOSSIBLE
 from keras_caption.decoding.steps import Stepper, captioning_stepper, in_one_sentence
@@ -33,20 +34,16 @@ from keras_caption.encoders import networks
 from keras_caption.images.blanks import blank_pictures
 from keras_caption.images.photos import load_pixels
 from keras_caption.layers.memory import directions
+from keras_caption.layers.name_bank import NameBank
 from keras_caption.metrics.scores import image_scores
 from keras_caption.models.smolvlm import HintedSmolVLM, SmolVLM
-from keras_caption.text.english import takes_an
+from keras_caption.storage.files import write_text
 from keras_caption.training.calibrating import Evidence, fit_calibration
 
-RANK, EPOCHS, LEARNING_RATE = 4, 1, 1e-3
-CALIBRATION_PHOTOS = 50  # of each of the two sets
+RANK, BATCH, LEARNING_RATE = 4, 8, 1e-3
 
-_BEAMS, _LONGEST = 3, 30
-_AT_ONCE = 10
-_NO_SENTENCE = (
-    "No sentence."  # Such a picture keeps its place in the feature cache, and is left out.
-)
-_RELATED = 0.5  # the cosine of two names that mean much the same
+_BEAMS, _LONGEST, _FEWEST_WORDS_ADDED = 3, 28, 4
+_AT_ONCE = 16
 # A definition, a number, a quotation or a proper name is not what the photo shows.
 _UNWANTED = re.compile(r"\d|[\"“]| (is|are) (an?|the|one|used|called|known)\b| [A-Z]|photo|image")
 
@@ -57,59 +54,67 @@ def new_model() -> HintedSmolVLM:
     return model
 
 
-def features_of(model: SmolVLM, data: PreparedData, split: str) -> np.ndarray:
-    return np.concatenate(list(data.photos.features(split, model.encoder, 64)))
+def features_of(model: SmolVLM, photos: Sequence[Path]) -> np.ndarray:
+    """Through the cache. `prepare` sorts the photos, so each is captioned with its place."""
+    data = kc.prepare([(path, f"photo {n}") for n, path in enumerate(photos)], split="train")
+    places = [int(entry.captions[0].split()[1]) for entry in data.photos.entries("train")]
+    packed = np.concatenate(list(data.photos.features("train", model.encoder, 64)))
+    return packed[[places.index(n) for n in range(len(photos))]]
 
 
-def targets(model: HintedSmolVLM, data: PreparedData) -> dict[str, str]:
-    """A thing's sentence begins with its hint, or with its true name if the hint is wrong."""
-    entries, packed = data.photos.entries("train"), features_of(model, data, "train")
-    naming: Any = model.generator.stages.naming()
-    hint = naming.hint(naming.recognize(model.standardize(packed)))
-    bank, captions, starts = naming.bank, {}, {}
-    rows = zip(entries, hint.name[:, 0].numpy(), hint.chance[:, 0].numpy(), strict=True)
-    for index, ((entry, name, chance), phrase) in enumerate(
-        zip(rows, naming.phrases(hint), strict=True)
-    ):
-        captions[entry.name] = text = entry.captions[0]
-        if entry.name.startswith("photo") and chance > hints.SURE:
-            captions[entry.name] = _made_exact(text, bank.names[name - 1])
-        elif entry.name.startswith("thing"):
-            if chance <= hints.DOUBTFUL or not _is_related(bank, name, text):
-                article = (
-                    "a pair of" if re.search("[^su]s$", text) else "an" if takes_an(text) else "a"
-                )
-                phrase = f"{article} {text}"
-            starts[index] = phrase[0].upper() + phrase[1:] + "," * ("," in phrase)
-    sentences = _own_sentences(packed[list(starts)], list(starts.values()))
-    return captions | {entries[n].name: text for n, text in zip(starts, sentences, strict=True)}
+def targets(model: HintedSmolVLM, known: dict[Path, str], kept: Path) -> dict[Path, list[str]]:
+    """Every hint is used: in the known caption if it fits there, or else to begin a new one.
+
+    SmolVLM writes those itself, and the file `kept` has the ones written so far.
+    """
+    packed, naming = features_of(model, list(known)), model.generator.stages.naming()
+    assert isinstance(naming, hints.Hints)
+    ids = naming.tokens(naming.recognize(model.standardize(packed)), tf.constant(True)).numpy()
+    phrases = [model.vocabulary.decode(each).removeprefix(hints.OPENING)[1:-1] for each in ids]
+    everyday, captions, starts = kc.load("everyday"), {}, {}
+    summaries = packed[:, :1, : everyday.encoder.feature_shape[1]]
+    beams = everyday.generator.search(summaries, everyday.generator.defaults)
+    for index, ((path, text), phrase) in enumerate(zip(known.items(), phrases, strict=True)):
+        if text and not path.name.startswith("photo"):
+            captions[path] = [text]
+        elif text and not phrase:
+            captions[path] = [text, *_agreeing(text, [each.text for each in beams[index]])]
+        elif exact := text and _made_exact(text, phrase, naming.bank):
+            captions[path] = [exact]
+        elif phrase:
+            starts[index] = sentence(phrase)[:-1]
+    written, paths = json.loads(kept.read_text()) if kept.exists() else {}, list(known)
+    missing = [n for n, start in starts.items() if f"{n} {start}" not in written]
+    sentences = _own_sentences(packed[missing], [starts[n] for n in missing])
+    for index, text in zip(missing, sentences, strict=True):
+        written[f"{index} {starts[index]}"] = text
+        write_text(kept, json.dumps(written))
+    own = {paths[n]: written[f"{n} {start}"] for n, start in starts.items()}
+    return captions | {path: [text] for path, text in own.items() if text}
 
 
-def _made_exact(caption: str, name: Any) -> str:
-    """Makes "A dog on a couch" "A beagle on a couch", so that scenes take a sure name too."""
-    if name.plain in caption.lower() or not name.broader or not name.article:
-        return caption
-    broader = "|".join(map(re.escape, name.broader))
-    followed = r"(?=[.,]| \w+ing\b| (is|in|on|at|with|and|next|near)\b)"
-    exact = re.sub(
-        rf"(?i)\ban? ({broader}){followed}", f"{name.article} {name.written}", caption, count=1
-    )
-    return exact[0].upper() + exact[1:]
+def _agreeing(caption: str, proposals: Sequence[str]) -> list[str]:
+    """Of `everyday`'s captions, the one most like a person's, if it says much the same."""
+    words = [set(re.findall(r"[a-z]{4,}", each.lower())) for each in (caption, *proposals)]
+    shares = [len(words[0] & each) / max(len(each), 1) for each in words[1:]]
+    return [sentence(proposals[shares.index(max(shares))])] if max(shares) >= 1 / 3 else []
 
 
-def _is_related(bank: Any, name: int, true: str) -> bool:
-    """A broad word such as "vehicle" does not count, where the model can see more."""
-    line = " ".join(bank.names[each - 1].plain for each in bank.lineages[name] if each)
-    if true in line or bank.names[name - 1].plain in true:
-        return True
-    if true not in bank.ids:
-        return False
-    hinted, known = bank.vectors([name, bank.ids[true]])
-    return bool(hinted @ known > _RELATED or name == bank.lineages[bank.ids[true]][1])
+def _made_exact(caption: str, phrase: str, bank: NameBank) -> str:
+    """Makes "A dog on a couch" "A beagle on a couch", or gives nothing."""
+    name = re.sub(r"^an? | or .*", "", phrase).lower()
+    if name not in bank.ids:
+        return ""
+    nouns = "|".join(map(re.escape, [name, *bank.names[bank.ids[name] - 1].broader]))
+    followed = r"(?=[.,]| \w+(ing|ed)\b| (is|in|on|at|with|and|next|near|that)\b)"
+    exact, count = re.subn(rf"(?i)\ban? ({nouns}){followed}", phrase, caption, count=1)
+    return sentence(exact) if count else ""
 
 
 def _own_sentences(packed: np.ndarray, starts: Sequence[str]) -> Iterator[str]:
-    """What plain SmolVLM writes after each start: the longest of its beam that only describes."""
+    """What plain SmolVLM writes after each start: the best of its beam that only describes."""
+    if not starts:
+        return
     plain = SmolVLM("smolvlm-500m", lora_rank=1)
     tokenizer, stages = plain.vocabulary, plain.generator.stages
     settings = plain.generator.settings(beam_width=_BEAMS, max_length=_LONGEST, length_penalty=1)
@@ -129,8 +134,9 @@ def _own_sentences(packed: np.ndarray, starts: Sequence[str]) -> Iterator[str]:
         found = beams(packed[some].astype(np.float32), forced[some]).numpy()
         for start, beam in zip(starts[some], found, strict=True):
             texts = [text for text in map(tokenizer.decode, beam) if text.endswith(".")]
-            good = [text for text in texts if not _UNWANTED.search(text[len(start) :])]
-            yield max(good, key=len, default=_NO_SENTENCE)
+            added = (text[len(start) :] for text in texts)
+            long = (each for each in added if len(each.split()) >= _FEWEST_WORDS_ADDED)
+            yield next((start + each for each in long if not _UNWANTED.search(each)), "")
 
 
 def _beginning_with(stepper: Stepper, first: tf.Tensor) -> Stepper:
@@ -151,16 +157,15 @@ def _beginning_with(stepper: Stepper, first: tf.Tensor) -> Stepper:
 
 
 def trained(given: argparse.Namespace) -> HintedSmolVLM:
-    model, pictures = new_model(), given.work / "pictures"
-    if not (pictures / "metadata.jsonl").exists():
-        write_pictures(given.coco, given.caltech, pictures)
-    if not (done := given.work / "sentences-written").exists():
-        write_captions(pictures, targets(model, kc.prepare(pictures, split="train")))
-        done.touch()
-    data = kc.prepare(pictures, split="train").where(lambda e: e.captions[0] != _NO_SENTENCE)
+    model = new_model()
+    known = pictures(given.coco, given.caltech, given.ade20k, given.work / "pictures")
+    captions = targets(model, known, given.work / "sentences.json")
+    # All are prepared as before, so that their features come from the cache.
+    data = kc.prepare([(path, captions.get(path, "-")) for path in known], split="train")
+    data = data.where(lambda entry: entry.captions[0] != "-")
     model.compile(learning_rate=LEARNING_RATE)
     checkpoint = kc.Checkpoint(given.work / "checkpoints")
-    model.fit(data.dataset("train", model), epochs=EPOCHS, callbacks=[checkpoint], verbose=2)
+    model.fit(data.dataset("train", model, BATCH), callbacks=[checkpoint], verbose=2)
     # Rounded so, the adapters take half the room in the wheel.
     for weight in model.trainable_weights:
         weight.assign(weight.numpy().astype(ml_dtypes.bfloat16).astype(np.float32))
@@ -171,33 +176,24 @@ def trained(given: argparse.Namespace) -> HintedSmolVLM:
 def calibrate(model: HintedSmolVLM, everyday: Path, things: Path) -> None:
     """An everyday caption is right by its CIDEr, and that of a thing by its name."""
     answers = json.loads((things.parent / "answers.json").read_text())
-    photos = sorted(things.iterdir())[::2]
-    photos = photos[:: len(photos) // CALIBRATION_PHOTOS][:CALIBRATION_PHOTOS]
-    named = kc.prepare([(photo, photo.stem) for photo in photos], split="val")
-    scenes = first_photos(kc.prepare(everyday), "val", CALIBRATION_PHOTOS)
+    photos, val = sorted(things.iterdir())[::2], scored(everyday, "val").photos.entries("val")[::2]
     parts = []
-    for data in (scenes, named):
-        packed, entries = features_of(model, data, "val"), data.photos.entries("val")
+    for paths in ([everyday / "scored" / "val" / entry.name for entry in val], photos):
+        packed = features_of(model, paths)
         texts, signals = model.generator.best_with_signals(packed)
-        if data is scenes:
-            scores = image_scores(texts, [entry.captions for entry in entries])
-        else:
-            known = (answers[f"{entry.captions[0]}.jpg"] for entry in entries)
+        if paths is photos:
+            known = (answers[photo.name] for photo in photos)
             words = ("|".join(map(re.escape, each["names"] + each["broader"])) for each in known)
             pairs = zip(words, texts, strict=True)
             scores = [bool(re.search(rf"(?i)\b({w})(e?s)?\b", text)) for w, text in pairs]
+        else:
+            scores = list(image_scores(texts, [entry.captions for entry in val]))
         parts.append((signals, np.minimum(scores, 1.0), directions(model.standardize(packed))))
     size, via = model.encoder.image_size, model.encoder.resized_via
     blanks = blank_pictures([load_pixels(photo, size, via) for photo in photos[:4]])
     blank = directions(model.standardize(model.encoder.encode(np.concatenate([*blanks.values()]))))
     evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
     model.generator.stages.calibration = fit_calibration(evidence, blank.numpy())
-
-
-def first_photos(data: PreparedData, split: str, count: int) -> PreparedData:
-    """On their own, as the feature cache would encode a whole shard."""
-    captions = (entry.captions for entry in data.photos.entries(split)[:count])
-    return kc.prepare(list(zip(data.photos.images(split), captions, strict=False)), split=split)
 
 
 def save(model: HintedSmolVLM, path: Path) -> None:
@@ -211,7 +207,7 @@ def save(model: HintedSmolVLM, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("coco", "caltech", "everyday", "things"):
+    for name in ("coco", "caltech", "ade20k", "everyday", "things"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)

@@ -1,69 +1,61 @@
-"""The pictures that the preset `detailed` trains on: everyday photos, things, and drawn charts."""
+"""The pictures that the preset `detailed` trains on, each with the captions that are known of it.
+
+Charts and signs are drawn here, and photos are spoiled, to teach it when not to read or guess.
+"""
 
 from __future__ import annotations
 
 import collections
-import json
 import math
 import random
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from PIL import Image
+from matplotlib.font_manager import FontProperties, findfont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 
 import keras_caption as kc
 
-PHOTOS, THINGS_OF_A_KIND, CHARTS = 180, 2, 36
+PHOTOS, THINGS_OF_A_KIND, PLACES = 1400, 6, 200
+CHARTS, SIGNS, SPOILED = 120, 70, 70
 
 _WORDS = range(9, 14)
 _UNREADABLE_SIDE = 110  # pixels
-# Caltech's folders whose name is no noun. The others, such as its faces, are left out.
-_KINDS = {
-    "Leopards": "leopard",
-    "Motorbikes": "motorcycle",
-    "airplanes": "airplane",
-    "binocular": "binoculars",
-    "car_side": "car",
-    "cougar_face": "cougar",
-    "ewer": "jug",
-    "headphone": "headphones",
-    "rhino": "rhinoceros",
-    "sea_horse": "seahorse",
-    "water_lilly": "water lily",
-    "wild_cat": "wildcat",
-}
-_LEFT_OUT = re.compile(r"[A-Z].*|.*_(body|head)|buddha|garfield|snoopy|yin_yang|brain")
+# Faces, cartoon characters and the like.
+_LEFT_OUT = re.compile(
+    r"BACKGROUND.*|Faces.*|(cougar_body|.*_head)|buddha|garfield|snoopy|yin_yang|brain"
+)
+_SIDE = 512
 
 
-def write_pictures(coco: Path, caltech: Path, folder: Path) -> None:
-    """A thing's caption is only its name, until the model has written a sentence about it."""
+def pictures(coco: Path, caltech: Path, ade20k: Path, folder: Path) -> dict[Path, str]:
+    """Those without a caption are of things and places. Some are written into the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    chance, captions = random.Random(0), {}
-    photos = kc.prepare(coco, split="train").photos
-    texts = [_sentence(entry.captions[0]) for entry in photos.entries("train")]
-    chosen = set(chance.sample(_typical(texts), PHOTOS))
+    chance, photos = random.Random(0), kc.prepare(coco, split="train").photos
+    texts = [sentence(entry.captions[0]) for entry in photos.entries("train")]
+    chosen, captions = set(_typical(texts)[:PHOTOS]), {}
     for index, image in enumerate(photos.images("train")):
         if index in chosen:
             (folder / f"photo-{index}.jpg").write_bytes(image)
-            captions[f"photo-{index}.jpg"] = texts[index]
-    for index, (path, name) in enumerate(_things(caltech)):
-        (folder / f"thing-{index}.jpg").write_bytes(path.read_bytes())
-        captions[f"thing-{index}.jpg"] = name
+            captions[folder / f"photo-{index}.jpg"] = texts[index]
+    backgrounds, places = list(captions), sorted(ade20k.glob("*.jpg"))
+    captions |= dict.fromkeys([*_things(caltech), *places[:: len(places) // PLACES]], "")
     for index in range(CHARTS):
-        name = f"chart-{index}.png"
-        captions[name] = _draw_chart(folder / name, texts, chance, is_readable=index % 6 > 0)
-    write_captions(folder, captions)
+        path = folder / f"chart-{index}.png"
+        captions[path] = _draw_chart(path, texts, chance, is_readable=index % 8 > 0)
+    for index in range(SIGNS):
+        path, photo = folder / f"sign-{index}.jpg", chance.choice(backgrounds)
+        captions[path] = _draw_sign(path, photo, texts, chance, is_readable=index % 2 > 0)
+    for index in range(SPOILED):
+        path, photo = folder / f"spoiled-{index}.jpg", chance.choice(backgrounds)
+        captions[path] = _spoil(path, photo, captions[photo], chance)
+    return captions
 
 
-def write_captions(folder: Path, captions: Mapping[str, str]) -> None:
-    rows = (json.dumps({"file_name": name, "text": text}) for name, text in captions.items())
-    (folder / "metadata.jsonl").write_text("\n".join(rows) + "\n")
-
-
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     return text[:1].upper() + text[1:].rstrip(" .") + "."
 
 
@@ -76,11 +68,53 @@ def _typical(texts: Sequence[str]) -> list[int]:
     return fitting[: len(fitting) // 2]
 
 
-def _things(caltech: Path) -> Iterator[tuple[Path, str]]:
+def _things(caltech: Path) -> Iterator[Path]:
     for kind in sorted(filter(Path.is_dir, caltech.iterdir())):
-        if kind.name in _KINDS or not _LEFT_OUT.fullmatch(kind.name):
-            name = _KINDS.get(kind.name, kind.name.replace("_", " "))
-            yield from ((path, name) for path in sorted(kind.glob("*.jpg"))[:THINGS_OF_A_KIND])
+        if not _LEFT_OUT.fullmatch(kind.name):
+            yield from sorted(kind.glob("*.jpg"))[:THINGS_OF_A_KIND]
+
+
+def _squashed(photo: Path) -> Image.Image:
+    return Image.open(photo).convert("RGB").resize((_SIDE, _SIDE))
+
+
+def _spoil(path: Path, photo: Path, caption: str, chance: random.Random) -> str:
+    """Out of focus, or also so close and so badly lit that nothing is left to name."""
+    image = _squashed(photo)
+    if chance.random() < 0.4:
+        image.filter(ImageFilter.GaussianBlur(chance.uniform(3.5, 6))).save(path)
+        return f"A blurry photo of {caption[0].lower()}{caption[1:]}"
+    side = chance.randint(40, 110)
+    left, top = (chance.randint(0, _SIDE - side) for _ in "xy")
+    image = image.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
+    image = image.filter(ImageFilter.GaussianBlur(chance.uniform(8, 20)))
+    ImageEnhance.Brightness(image).enhance(chance.choice([0.4, 1, 1, 2.2])).save(path)
+    return "A blurry close-up in which nothing can be made out."
+
+
+def _draw_sign(
+    path: Path, photo: Path, texts: Sequence[str], chance: random.Random, is_readable: bool
+) -> str:
+    words = re.findall(r"[a-z]{4,}", " ".join(chance.sample(texts, 5)))
+    text = chance.choice([str.title, str.upper])(" ".join(chance.sample(words, 2)))
+    colour, ink = chance.choice(
+        [("white", "black"), ("yellow", "black"), ("red", "white"), ("blue", "white")]
+    )
+    face = FontProperties(chance.choice(["serif", "monospace"]), weight="bold")
+    font, lines = (
+        ImageFont.truetype(findfont(face), chance.randint(30, 48)),
+        text.replace(" ", "\n"),
+    )
+    image = _squashed(photo)
+    draw, middle = ImageDraw.Draw(image), (chance.randint(190, 320), chance.randint(120, 390))
+    left, top, right, bottom = draw.textbbox(middle, lines, font, "mm")
+    draw.rectangle((left - 25, top - 25, right + 25, bottom + 25), colour)
+    draw.text(middle, lines, ink, font, "mm", align="center")
+    blur = chance.uniform(0.2, 0.3) * font.size if not is_readable else chance.uniform(0, 1)
+    image.rotate(chance.uniform(-8, 8)).filter(ImageFilter.GaussianBlur(blur)).save(path)
+    if is_readable:
+        return f'A {colour} sign that says "{text}".'
+    return f"A blurry photo of a {colour} sign with text that cannot be read."
 
 
 def _draw_chart(path: Path, texts: Sequence[str], chance: random.Random, is_readable: bool) -> str:

@@ -42,6 +42,7 @@ def signals(
     Rare words are improbable even when right, and say more, so their rarity offsets that. The
     output bias stands for each word's frequency. Agreement is how likely a noun is to be the
     photo's subject, and the rule is the naming rule's log-odds. Both are 0 without a bank of names.
+    `Hints` puts its own two signals in their places.
     """
     found, notes = candidates.searched, candidates.notes
     if notes:  # The names may have changed their order.

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.keywords import keywords_of
-from keras_caption.decoding.naming_rule import scene_chance
+from keras_caption.decoding.naming_rule import log_odds, scene_chance
 from keras_caption.decoding.recognition import SURE, Recognition, Recognizer, flag, ones, only
 from keras_caption.decoding.settings import SearchSettings
 from keras_caption.decoding.stage import Candidates, Request
@@ -79,11 +79,12 @@ class Hints:
     def __call__(self, candidates: Candidates, features: Features, request: Request) -> Candidates:
         recognition, tokens = self.recognize(features), candidates.tokens
         lanes = tf.range(tokens.shape[1]) + 0 * tokens[:, :, 0]
+        scene, chance = scene_chance(recognition.look), subject_of(self.bank, recognition).chance
         notes = {
             "lane": lanes,
             "has_name": lanes < 0,
-            "agreement": subject_of(self.bank, recognition).chance,
-            "log_odds": recognition.look.evidence,
+            "agreement": scene,
+            "log_odds": (1 - scene) * log_odds(chance),
         }
         keywords = keywords_of(self.bank, self._wording, recognition, tokens[:, 0], tokens[:, :1])
         return candidates._replace(keywords=keywords, notes=notes)

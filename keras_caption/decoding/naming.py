@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.keywords import keywords_of
-from keras_caption.decoding.naming_rule import Odds, Signals, odds_of
+from keras_caption.decoding.naming_rule import Odds, Signals, log_odds, odds_of
 from keras_caption.decoding.recognition import (
     NEVER,
     SURE,
@@ -94,7 +94,7 @@ class Naming:
             "lane": tf.gather(proposals.lanes, order),
             "has_name": order >= lanes,
             "agreement": chosen(proposals.signals.chance),
-            "log_odds": _log_odds(chosen(odds.right()), 1e-3),
+            "log_odds": log_odds(chosen(odds.right()), 1e-3),
         }
         tokens = only(candidates.scores[:, :, None] > IMPOSSIBLE / 2, chosen(proposals.tokens))
         for name, stand_in in self._stand_ins(request.include, settings).items():
@@ -150,7 +150,7 @@ class Naming:
         signals = Signals(
             nearness=self._memory.nearness(features),
             fluency=(totals / counts)[:, :1],
-            chance=_log_odds(subjects.chance, 0.02),
+            chance=log_odds(subjects.chance),
             breadth=tf.gather(bank.breadths, subjects.name),
             noun_evidence=tf.gather(tf.reduce_max(evidence, axis=2), lanes, axis=1),
             unseen=tf.gather(unseen, lanes, axis=1),
@@ -254,7 +254,3 @@ def _best_for_each(worth: tf.Tensor, count: int) -> tf.Tensor:
     options = np.stack([lanes, count + lanes, np.full_like(lanes, 2 * count)], axis=1)
     choice = tf.argmax(tf.gather(worth, options, axis=1), axis=2, output_type=tf.int32)
     return tf.gather(options.ravel(), 3 * lanes + choice)
-
-
-def _log_odds(chances: tf.Tensor, doubt: float) -> tf.Tensor:
-    return tf.math.log((chances + doubt) / (1 + doubt - chances))

@@ -75,6 +75,10 @@ def odds_of(look: Look, signals: Signals) -> Odds:
     )
 
 
+def log_odds(chances: tf.Tensor, doubt: float = 0.02) -> tf.Tensor:
+    return tf.math.log((chances + doubt) / (1 + doubt - chances))
+
+
 def _chance(part: str, signals: Mapping[str, tf.Tensor]) -> tf.Tensor:
     known = {**signals, "bias": 1.0}
     return tf.sigmoid(sum(weight * known[name] for name, weight in fitted_rule()[part].items()))
