@@ -3,6 +3,7 @@
     python benchmarks/smolvlm_comparison.py captions PHOTOS/ --peer-python PYTHON
     python benchmarks/smolvlm_comparison.py speed PHOTOS/ --peer-python PYTHON
     python benchmarks/smolvlm_comparison.py fine-tuning TAGS/ --peer-python PYTHON [--peer-steps N]
+    python benchmarks/smolvlm_comparison.py presets PHOTOS/
 
 TAGS/ holds train/ and val/, each with photos and a metadata.jsonl. Each command is timed from start
 to exit, once the downloads and the conversion for `--fast` are done, and with no cached features.
@@ -89,6 +90,14 @@ def compare_speed(given: argparse.Namespace) -> None:
     print("--fast:", ours("caption", given.folder, *options, "--fast").times(theirs))
 
 
+def compare_presets(given: argparse.Namespace) -> None:
+    """`detailed` beside the model that it is built on, and beside the default. It needs no peer."""
+    for model in ("smolvlm-500m", "detailed", "general"):
+        with tempfile.TemporaryDirectory() as cache:
+            done = ours("caption", given.folder, "--model", model, KERAS_CAPTION_CACHE=cache)
+        print(f"{model}: {done.times()}", flush=True)
+
+
 def compare_fine_tuning(given: argparse.Namespace) -> None:
     """Both times include captioning the validation photos, which `train` does after each epoch."""
     held_out = given.folder / "val"
@@ -122,6 +131,7 @@ def main() -> None:
     tasks = {
         "captions": compare_captions,
         "speed": compare_speed,
+        "presets": compare_presets,
         "fine-tuning": compare_fine_tuning,
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -38,6 +38,7 @@ from keras_caption.text.tokenizer import Phrase, Tokenizer
 
 _NAMES_PROPOSED, _LEAST_CHANCE = 8, 0.02
 _FOR_A_SENTENCE = 0.01  # It says more than the same name alone, and so wins a tie.
+_FOR_A_DRAWN_SUBJECT = 0.1
 _SENTENCES_READ = 3  # for keywords
 _VISIBLE = 4.0  # the evidence at which a noun counts as half seen
 
@@ -189,7 +190,10 @@ class Naming:
         `is_left` to the decoder, the sentence is changed as little as will say that name.
         """
         subjects, signals = proposals.subjects.name, proposals.signals
-        worth = odds.right(proposals.subjects.specificity)
+        # "A cartoon" is right by itself, and better with its subject, which it has only if sure.
+        said = proposals.subjects.specificity
+        of_medium = 1 - _FOR_A_DRAWN_SUBJECT * (1 - said * ones(proposals.subjects.chance > SURE))
+        worth = odds.right(tf.where(signals.says_medium > 0, of_medium, said))
         worth -= _FOR_A_SENTENCE * (signals.is_alone - signals.says_medium)
         is_sure = recognition.chance_of(subjects) > SURE
         worth += ones(is_sure & flag(self._is_learned[self.bank.lineages].any(axis=1), subjects))

@@ -63,6 +63,10 @@ def best(*arguments, caption="a zebra on a table", **options):
         ({"beagle": 0.15, "a_person_with": 0.05, "in_the_snow": 0.05}, "a person with a beagle"),
         ({"beagle": 0.1, "a_painting": 0.05, "in_the_snow": 0.05}, "a painting of a beagle"),
         ({"starfish": 0.1, "broccoli": 0.1, "gorilla": 0.1, "a_painting": 0.05}, "a painting"),
+        (
+            {"beagle": 0.1, "afghan_hound": 0.1, "black_wolf": 0.1, "a_painting": 0.05},
+            "a painting of a dog",
+        ),
         ({"chart": 0.1, "a_painting": 0.05}, "a chart"),
         ({"gorilla": 0.1}, "a gorilla"),
         ({"gorilla": 0.1, "person": 0.08, "a_person_with": 0.015}, "a zebra on a table"),

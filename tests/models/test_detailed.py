@@ -1,6 +1,7 @@
 """SmolVLM with a bank of names: a tiny random one of each."""
 
 import dataclasses
+import importlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -140,6 +141,16 @@ def test_an_export_has_its_captions_and_keywords(tuned, photos, format, tmp_path
     assert [(each.text, each.keywords[0]) for each in found] == [
         (text, text[2:]) for text in THINGS.values()
     ]
+
+
+def test_the_recipe_keeps_each_photos_features_in_its_place(model, photos, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(support.ROOT / "pipelines")
+    paths = [tmp_path / "z.png", tmp_path / "a.png"]
+    for photo, path in zip(photos, paths, strict=True):
+        photo.save(path)
+    expected = model.encoder.encode(np.stack([square_pixels(each, 32) for each in photos]))
+    found = importlib.import_module("detailed").features_of(model, paths)
+    assert np.abs(found - expected).max() < np.abs(found - expected[::-1]).max() / 10
 
 
 def test_the_preset_takes_the_default_presets_names(monkeypatch):
