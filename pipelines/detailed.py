@@ -185,9 +185,10 @@ def calibrate(model: HintedSmolVLM, everyday: Path, things: Path) -> None:
             known = (answers[photo.name] for photo in photos)
             words = ("|".join(map(re.escape, each["names"] + each["broader"])) for each in known)
             pairs = zip(words, texts, strict=True)
-            scores = [bool(re.search(rf"(?i)\b({w})(e?s)?\b", text)) for w, text in pairs]
+            found = (re.search(rf"(?i)\b({w})(e?s)?\b", text) for w, text in pairs)
+            scores = [float(bool(each)) for each in found]
         else:
-            scores = list(image_scores(texts, [entry.captions for entry in val]))
+            scores = image_scores(texts, [entry.captions for entry in val])
         parts.append((signals, np.minimum(scores, 1.0), directions(model.standardize(packed))))
     size, via = model.encoder.image_size, model.encoder.resized_via
     blanks = blank_pictures([load_pixels(photo, size, via) for photo in photos[:4]])

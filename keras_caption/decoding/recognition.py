@@ -94,7 +94,7 @@ class Recognizer:
 
         # Missing a monkey beside a person does far less harm than calling a person one.
         may_have_person = ones(person > -_PERHAPS_A_PERSON)
-        barred = NEVER * may_have_person * np.float32(bank.groups == PRIMATE)[bank.subjects]
+        barred = NEVER * may_have_person * np.float32(bank.groups[bank.subjects] == PRIMATE)
         count = min(_ROWS, len(bank.subjects))
         logits, rows = tf.math.top_k(evidence + bank.priors + barred, count)
         shares = tf.nn.softmax(logits)
