@@ -158,7 +158,7 @@ class Naming:
             lag=tf.gather(lag * ones(is_found), lanes, axis=1),
             is_made_exact=np.float32(kinds == 1),
             is_alone=np.float32(kinds == 2),
-            says_medium=recognition.look.drawn * np.float32(kinds == 2),
+            says_medium=ones(flag(wording.is_medium, tokens[:, :, 0])),
         )
         signals = Signals(*(each + tf.zeros_like(subjects.chance) for each in signals))
         is_possible = tf.concat([ones(is_found), ones(exact_names > 0), ones(can_be_alone)], 1)

@@ -63,7 +63,7 @@ def subject_of(bank: NameBank, recognition: Recognition) -> Subject:
     second, gain, broader = (
         tf.gather(each, best, batch_dims=1) for each in (others, gains, only(is_broader, 1))
     )
-    is_wanted = (gain > _LEAST_GAIN) & ~flag(bank.among(bank.learned), name)
+    is_wanted = (gain > _LEAST_GAIN) & ~flag(bank.among(bank.learned), name) & bank.in_english
     second, gain = only(is_wanted, second), gain * ones(is_wanted)
     either = tf.minimum(tf.where(is_wanted, said + gain, recognition.chance_of(name)), 1)
     own, other = (tf.gather(bank.specificity, each) for each in (name, second))

@@ -60,6 +60,8 @@ class Wording:
         pairs = (name.plain.rpartition(" ")[::2] for name in bank.names)
         spelled = [[tokens.get(word, -1) for word in pair] for pair in pairs]
         self._pairs = np.array([[-1, -1], *spelled], np.int32)  # by id
+        media = self.first_cue + np.flatnonzero(bank.roles == MEDIUM)
+        self.is_medium = np.isin(np.arange(self.size), media)
         self._is_article = self._by_token(_ARTICLES.__contains__)
         self._is_adjective = self._by_token(PLAIN_ADJECTIVES.__contains__)
         # Before any other word a noun is part of something else: "a dog bed", "a bottle of beer".
@@ -86,6 +88,8 @@ class Wording:
         """By token, whether it may be added to a caption: it has none of the excluded words."""
         if not exclude:
             return np.ones(self.size, bool)
+        # A phrase such as "or cello" would span two tokens, so its link goes too.
+        exclude = [*exclude, *{"or", "similar"}.intersection(" ".join(exclude).lower().split())]
         banned = re.compile(rf"\b({'|'.join(map(re.escape, exclude))})\b", re.IGNORECASE)
         added = [not banned.search(word) for word in words_of(self._bank)]
         return np.array([True] * self.first_name + added)  # The search has kept to its own.

@@ -116,6 +116,12 @@ def test_an_unsure_name_gets_a_second_unless_that_is_excluded():
     assert best(summary, THING, bank) == "a beagle or afghan hound in the snow"
     assert best(summary, THING, bank, exclude=["or"]) == "a beagle in the snow"
     assert best(summary, THING, bank, exclude=["hound"]) == "a beagle in the snow"
+    assert best(summary, THING, bank, exclude=["or afghan"]) == "a beagle in the snow"
+
+
+def test_an_excluded_medium_lends_a_name_no_confidence():
+    summary = photo(starfish=0.1, broccoli=0.1, gorilla=0.1, a_painting=0.05)
+    assert named(["a zebra"], summary, THING, exclude=["painting"])[2][0] < 0.5
 
 
 def test_a_scene_keeps_a_sentence_and_prefers_one_whose_noun_is_seen():
@@ -184,6 +190,11 @@ def test_keywords_are_the_sure_names_the_place_and_the_nouns_that_are_seen():
     assert keywords("a man", starfish=0.1, a_person_with=0.05) == ["starfish", "person"]
     assert keywords("a man", starfish=0.1, a_painting=0.05, beach=0.05) == ["starfish", "painting"]
     assert keywords("a man", "a dog", starfish=0.1, dog=0.06) == ["starfish", "dog"]
+
+
+def test_the_rival_of_a_sure_word_is_no_keyword():
+    summary = photo(starfish=0.1067, beagle=0.1, afghan_hound=0.1, black_wolf=0.1)
+    assert named(["a man"], summary, THING)[1] == ["dog"]
 
 
 def test_keywords_say_the_class_and_whether_it_is_outdoors():
