@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_caption.decoding.naming_rule import scene_chance
-from keras_caption.decoding.recognition import SURE, Recognition, is_first, ones, only
+from keras_caption.decoding.recognition import SURE, Recognition, is_first, is_kind, ones, only
 from keras_caption.decoding.wording import Wording
 from keras_caption.layers.name_bank import (
     LINEAGE,
@@ -61,7 +61,7 @@ def keywords_of(
     # Of rivals, only the likeliest is kept.
     first = recognition.best(np.exp(-bank.breadths), 1, least=_CHANCE_FOR_THE_FIRST)
     sure = recognition.best(np.exp(-bank.breadths), LINEAGE, least=SURE)
-    is_its_kind = tf.reduce_max(ones(tf.gather(bank.lineages, first) == sure[:, :1, None]), 2) > 0
+    is_its_kind = is_kind(bank, first, sure[:, :1])
     sure = tf.concat([only(is_its_kind | (sure[:, :1] == 0), first), sure], axis=1)
     others = seen(tf.reshape(sentences, [-1, np.prod(sentences.shape[1:])]), _EVIDENCE_OTHERWISE)
     is_scene = scene_chance(recognition.look) > SURE  # Of a thing, the decoder mostly invents them.

@@ -145,6 +145,11 @@ def flag(table: np.ndarray, ids: tf.Tensor) -> tf.Tensor:
     return tf.gather(table.astype(np.int32), ids) > 0
 
 
+def is_kind(bank: NameBank, names: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
+    """Whether a name is the word or a kind of it. Both are `[images, any]`, and broadcast."""
+    return tf.reduce_max(ones(tf.gather(bank.lineages, names) == words[:, :, None]), 2) > 0
+
+
 def is_first(same: tf.Tensor) -> tf.Tensor:
     """From `[images, items, items]`, 1 for each item that is the same as no earlier one."""
     return 1 - tf.reduce_max(same * np.tri(same.shape[1], k=-1, dtype=np.float32), axis=2)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_caption.decoding.recognition import Recognition, flag, ones, only
+from keras_caption.decoding.recognition import Recognition, flag, is_kind, ones, only
 from keras_caption.layers.name_bank import PERSON, NameBank
 
 # Chosen on the photos of things that the naming rule was fitted on.
@@ -46,17 +46,14 @@ def subject_of(bank: NameBank, recognition: Recognition) -> Subject:
     head, others = tf.gather(bank.heads, name), recognition.names
     said = recognition.chance_of(head)
 
-    def is_kind(kinds: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(ones(tf.gather(bank.lineages, kinds) == words[:, :, None]), 2) > 0
-
     def shares(values: np.ndarray) -> tf.Tensor:
         ids = np.unique(values, return_inverse=True)[1].astype(np.int32)
         return tf.gather(ids, others) == tf.gather(ids, name)
 
     # Nobody would say "a volleyball or volleyball net".
     first_words = np.array(["", *(each.plain.split()[0] for each in bank.names)])
-    is_rival = shares(bank.group_ids) & ~shares(first_words) & ~is_kind(others, head)
-    is_broader = is_kind(name, others)
+    is_rival = shares(bank.group_ids) & ~shares(first_words) & ~is_kind(bank, others, head)
+    is_broader = is_kind(bank, name, others)
     gains = tf.where(is_broader, recognition.chances - said, recognition.chances * ones(is_rival))
     worth = tf.where(is_broader, tf.gather(bank.specificity, others), tf.gather(exactness, others))
     best = tf.math.top_k(gains * worth).indices

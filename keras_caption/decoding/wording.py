@@ -132,7 +132,7 @@ class Wording:
         medium = only(recognition.look.drawn > 0, medium)
         is_photo, links = medium == 0, self._links
         said = only(is_photo | (subjects.chance > SURE), names)
-        second = only((said > 0) & in_english, second)
+        second = only(said > 0, second)
         parts = [
             medium,
             only(~is_photo & (said > 0), links["of"]),
